@@ -23,6 +23,7 @@ belay_library(
         "persist.c",
         "recency.c",
         "serving.c",
+        "shortcut.c",
         "table.c",
     ],
     hdrs = [
@@ -31,6 +32,7 @@ belay_library(
         "index.h",
         "persist.h",
         "recency.h",
+        "shortcut.h",
         "table.h",
     ],
     visibility = ["//visibility:public"],

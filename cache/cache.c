@@ -38,7 +38,7 @@ static void close_cache(void *object) {
   if (!bly_index_lock_to_close(index)) return;
   while (index->resident.count) bly_index_evict(index, bly_next_entry(&index->resident, NULL));
   for (belay_cache_entry *entry = NULL; (entry = bly_next_entry(&index->marked, entry));)
-    bly_index_unpin(index, entry, entry->remote_pins);
+    bly_index_unpin(index, entry, entry->body->remote_pins);
   bly_index_unlock(index);
 
   bly_table_destroy(&cache->sessions);
@@ -115,7 +115,7 @@ belay_status belay_cache_clear(belay_cache *cache) {
   bly_entry_set *resident = &cache->index->resident;
   for (belay_cache_entry *entry = bly_next_entry(resident, NULL), *next; entry; entry = next) {
     next = bly_next_entry(resident, entry);
-    if (!entry->remote_pins) bly_index_evict(cache->index, entry);
+    if (!entry->body->remote_pins) bly_index_evict(cache->index, entry);
   }
   bly_cache_end(cache);
   return BELAY_OK;
@@ -169,11 +169,11 @@ typedef struct snapshot {
 
 static void add_to_snapshot(snapshot *copy, bly_entry_set *set, bool marked) {
   for (belay_cache_entry *entry = NULL; (entry = bly_next_entry(set, entry));) {
-    copy->items[copy->count++] = (belay_cache_item){.id = entry->id,
-                                                    .bytes = entry->bytes,
-                                                    .remote_pins = entry->remote_pins,
+    copy->items[copy->count++] = (belay_cache_item){.id = entry->body->id,
+                                                    .bytes = entry->body->bytes,
+                                                    .remote_pins = entry->body->remote_pins,
                                                     .marked = marked};
-    bly_text_append(&copy->labels, entry->label, strlen(entry->label) + 1);
+    bly_text_append(&copy->labels, entry->body->label, strlen(entry->body->label) + 1);
   }
 }
 

@@ -94,71 +94,74 @@ bool bly_parse_program_key(const char *key, uint64_t *id, size_t *index) {
 
 /* ---- Entries ---- */
 
-/* A forced close can come as soon as the object exists. This is all that it needs until the entry
- * is inserted. */
-static belay_status open_entry(void *object, void *index) {
+/* What an entry is made from. */
+typedef struct blueprint {
+  belay_cache_entry *whole; /* for a reference to one of its sub-entries, which needs no more */
+  bly_index *index;
+  const bly_key *key;
+  const belay_cache_result *result;
+  uint64_t id;
+  const char *label;
+} blueprint;
+
+/* Gives the place after them. */
+static char *place_programs(bly_body *body, void **values, const belay_cache_result *result) {
+  for (size_t part = 0; part < BLY_CACHE_PARTS; part++) {
+    body->parts[part] = result->part_counts[part] ? values : NULL;
+    for (size_t i = 0; i < result->count; i++)
+      if (result->programs[i].part == part) *values++ = result->programs[i].value;
+  }
+  return (char *)values;
+}
+
+static bly_body *make_body(belay_cache_entry *entry, const blueprint *plan) {
+  const belay_cache_result *result = plan->result;
+  size_t count = result->part_counts[BELAY_CACHE_MAIN];
+  bly_bytes metadata = {result->metadata.data, result->metadata.size};
+  bly_bytes label = {plan->label, strlen(plan->label) + 1};
+  size_t size = sizeof(bly_body) + result->count * sizeof(void *) + alignof(max_align_t) +
+                metadata.size + count * sizeof(bly_program_key) + label.size +
+                plan->key->prefix.size + plan->key->suffix.size;
+  bly_body *body = bly_alloc_with(entry, size, alignof(bly_body));
+  if (!body) return NULL;
+  *body = (bly_body){.route.entry = entry,
+                     .index = plan->index,
+                     .count = count,
+                     .id = plan->id,
+                     .bytes = result->bytes};
+
+  char *cursor = place_programs(body, (void **)(body + 1), result);
+  cursor = bly_align(cursor, alignof(max_align_t));
+  if (metadata.size) body->metadata = bly_bytes_place(&cursor, metadata);
+  body->program_keys = (const bly_program_key *)(const void *)cursor;
+  for (size_t i = 0; i < count; i++, cursor += sizeof(bly_program_key))
+    format_program_key(cursor, plan->id, i);
+  body->label = bly_bytes_place(&cursor, label).data;
+  body->route.key = bly_key_place(cursor, plan->key);
+  return body;
+}
+
+static belay_status open_entry(void *object, void *argument) {
   belay_cache_entry *entry = object;
-  entry->index = index;
-  return BELAY_OK;
+  const blueprint *plan = argument;
+  entry->body = plan->whole ? plan->whole->body : make_body(entry, plan);
+  return entry->body ? BELAY_OK : BELAY_OUT_OF_MEMORY;
 }
 
 static void close_entry(void *object) {
   belay_cache_entry *entry = object;
-  if (!bly_index_lock_to_close(entry->index)) return;
-  bly_index_remove(entry->index, entry);
-  bly_index_unlock(entry->index);
+  bly_index *index = entry->body->index;
+  if (entry != entry->body->route.entry || !bly_index_lock_to_close(index)) return;
+  bly_index_remove(index, entry);
+  bly_index_unlock(index);
 }
 
 const belay_type bly_entry_type = BELAY_TYPE(.name = "entry", .size = sizeof(belay_cache_entry),
                                              .open = open_entry, .close = close_entry);
 
-static size_t aligned(size_t size) {
-  return (size + alignof(max_align_t) - 1) & ~(alignof(max_align_t) - 1);
-}
-
-/* Where an entry's key and arrays lie in its block. */
-typedef struct layout {
-  size_t key_offset, values_offset, metadata_offset, keys_offset, label_offset, size;
-} layout;
-
-static layout lay_out(const bly_key *key, const belay_cache_result *result, const char *label) {
-  size_t key_size = key->prefix.size + key->suffix.size;
-  bool is_short = key_size <= BLY_SHORT_KEY_SIZE;
-  layout plan = {
-      .key_offset = is_short ? offsetof(belay_cache_entry, short_key) : sizeof(belay_cache_entry),
-      .values_offset = aligned(sizeof(belay_cache_entry) + (is_short ? 0 : key_size))};
-  plan.metadata_offset = aligned(plan.values_offset + result->count * sizeof(void *));
-  plan.keys_offset = plan.metadata_offset + result->metadata.size;
-  plan.label_offset =
-      plan.keys_offset + result->part_counts[BELAY_CACHE_MAIN] * sizeof(bly_program_key);
-  plan.size = plan.label_offset + strlen(label) + 1;
-  return plan;
-}
-
-static void fill_entry(belay_cache_entry *entry, const layout *plan,
-                       const belay_cache_result *result, const char *label) {
-  char *base = (char *)entry;
-  void **values = (void **)(base + plan->values_offset);
-  for (size_t part = 0; part < BLY_CACHE_PARTS; part++) {
-    entry->parts[part] = result->part_counts[part] ? values : NULL;
-    for (size_t i = 0; i < result->count; i++)
-      if (result->programs[i].part == part) *values++ = result->programs[i].value;
-  }
-  entry->programs = entry->parts[BELAY_CACHE_MAIN];
-  entry->value = *(void **)(base + plan->values_offset);
-  entry->count = result->part_counts[BELAY_CACHE_MAIN];
-  entry->bytes = result->bytes;
-
-  char *metadata = base + plan->metadata_offset;
-  if (result->metadata.size)
-    entry->metadata =
-        bly_bytes_place(&metadata, (bly_bytes){result->metadata.data, result->metadata.size});
-
-  char *keys = base + plan->keys_offset;
-  for (size_t i = 0; i < entry->count; i++)
-    format_program_key(keys + i * sizeof(bly_program_key), entry->id, i);
-  entry->program_keys = (const bly_program_key *)(const void *)keys;
-  entry->label = memcpy(base + plan->label_offset, label, plan->size - plan->label_offset);
+static void choose_part(belay_cache_entry *entry, belay_cache_part part) {
+  entry->programs = entry->body->parts[part];
+  entry->value = entry->programs[0];
 }
 
 belay_status bly_entry_create(bly_index *index, const bly_key *key,
@@ -170,20 +173,18 @@ belay_status bly_entry_create(bly_index *index, const bly_key *key,
   dependencies[0] = index;
   for (size_t i = 0; i < result->count; i++) dependencies[i + 1] = result->programs[i].value;
 
-  layout plan = lay_out(key, result, label);
+  blueprint plan = {.index = index, .key = key, .result = result, .id = id, .label = label};
   belay_object_options options =
       BELAY_OBJECT_OPTIONS(.dependencies = dependencies, .dependency_count = result->count + 1,
-                           .extra_size = plan.size - sizeof **out, .label = label,
-                           .argument = index);
-  belay_status status = belay_create(&bly_entry_type, &options, (void **)out);
+                           .label = label, .argument = &plan);
+  belay_status status = bly_create_lendable(&bly_entry_type, &options, (void **)out);
   bly_free(dependencies);
   if (status) return status;
-  (*out)->whole = *out;
-  (*out)->id = id;
-  (*out)->route.key = bly_key_place((char *)*out + plan.key_offset, key);
-  if (plan.key_offset == offsetof(belay_cache_entry, short_key))
-    (*out)->short_key_size = (uint8_t)(key->prefix.size + key->suffix.size);
-  fill_entry(*out, &plan, result, label);
+  choose_part(*out, BELAY_CACHE_MAIN);
+  if (bly_is_brief(key->prefix)) {
+    (*out)->brief_size = (uint8_t)key->prefix.size;
+    (*out)->brief = bly_brief_of(key->prefix);
+  }
   return BELAY_OK;
 }
 
@@ -193,19 +194,17 @@ belay_status belay_cache_entry_part(belay_cache_entry *entry, belay_cache_part p
   *out = NULL;
   BLY_TRY(check_part(part));
   BLY_TRY(bly_check_open(entry, &bly_entry_type));
-  belay_cache_entry *whole = entry->whole;
-  if (!whole->parts[part]) return BELAY_OK;
+  belay_cache_entry *whole = entry->body->route.entry;
+  if (!whole->body->parts[part]) return BELAY_OK;
   if (part == BELAY_CACHE_MAIN) {
     *out = belay_retain(whole);
     return BELAY_OK;
   }
   belay_object_options options =
       BELAY_OBJECT_OPTIONS(.dependencies = (void *[]){whole}, .dependency_count = 1,
-                           .argument = whole->index);
+                           .argument = &(blueprint){.whole = whole});
   BLY_TRY(belay_create(&bly_entry_type, &options, (void **)out));
-  (*out)->whole = whole;
-  (*out)->programs = whole->parts[part];
-  (*out)->value = whole->parts[part][0];
+  choose_part(*out, part);
   return BELAY_OK;
 }
 
@@ -216,17 +215,17 @@ void *belay_cache_entry_value(const belay_cache_entry *entry) {
 }
 
 const void *belay_cache_entry_metadata(const belay_cache_entry *entry, size_t *size) {
-  bly_bytes metadata = is_entry(entry) ? entry->whole->metadata : (bly_bytes){0};
+  bly_bytes metadata = is_entry(entry) ? entry->body->metadata : (bly_bytes){0};
   if (size) *size = metadata.size;
   return metadata.data;
 }
 
 uint64_t belay_cache_entry_id(const belay_cache_entry *entry) {
-  return is_entry(entry) ? entry->whole->id : 0;
+  return is_entry(entry) ? entry->body->id : 0;
 }
 
 size_t belay_cache_entry_count(const belay_cache_entry *entry) {
-  return is_entry(entry) ? entry->whole->count : 0;
+  return is_entry(entry) ? entry->body->count : 0;
 }
 
 belay_status belay_cache_entry_program(const belay_cache_entry *entry, size_t index, void **value,
@@ -234,12 +233,12 @@ belay_status belay_cache_entry_program(const belay_cache_entry *entry, size_t in
   if (value) *value = NULL;
   if (key) *key = NULL;
   BLY_TRY(bly_check_open(entry, &bly_entry_type));
-  const belay_cache_entry *whole = entry->whole;
-  if (index >= whole->count)
+  const bly_body *body = entry->body;
+  if (index >= body->count)
     return BLY_FAIL(BELAY_INVALID_ARGUMENT,
-                    "cache entry \"%s\" has %zu programs and none at index %zu", whole->label,
-                    whole->count, index);
+                    "cache entry \"%s\" has %zu programs and none at index %zu", body->label,
+                    body->count, index);
   if (value) *value = entry->programs[index];
-  if (key) *key = whole->program_keys[index];
+  if (key) *key = body->program_keys[index];
   return BELAY_OK;
 }

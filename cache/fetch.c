@@ -259,7 +259,7 @@ static belay_status fly(lookup *self, bly_flight *flight) {
   if (status)
     snprintf(message, sizeof message, "%s", belay_last_error());
   else if (!work.was_loaded)
-    bly_save_result(self->cache, self->request, &self->entry->route.key, self->label.data,
+    bly_save_result(self->cache, self->request, &self->entry->body->route.key, self->label.data,
                     &work.result);
   bly_result_clear(&work.result);
   belay_fail(status, "%s", message);
@@ -384,35 +384,50 @@ BLY_APART static belay_status fetch(belay_cache *cache, const belay_cache_reques
   belay_status status = look_up(&self);
   if (start)
     belay_trace_span("cache", self.is_hit ? "hit" : "miss",
-                     self.entry ? self.entry->label : self.label.data, start, belay_now());
+                     self.entry ? self.entry->body->label : self.label.data, start, belay_now());
   if (self.label.data) bly_text_free(&self.label);
   belay_leave(cache);
   *out = self.entry;
   return status;
 }
 
-/* The common request, a hit on a plain key, without the state that the others need. After NULL,
- * `fetch` starts afresh. The epoch's barrier serves the gate too. */
-static belay_cache_entry *hit_quickly(belay_cache *cache, bly_bytes prefix) {
+static bool has_plain_key(const belay_cache_entry *entry, bly_bytes key) {
+  if (!bly_is_brief(key)) return bly_bytes_equal(entry->body->route.key.prefix, key);
+  bly_brief_key wanted = bly_brief_of(key);
+  return entry->brief_size == key.size && entry->brief.head == wanted.head &&
+         entry->brief.tail == wanted.tail;
+}
+
+/* In a large cache most of a hit's time goes in waiting for the entry's cache line. So that is
+ * asked for first and read last, with all else done in between. */
+static belay_cache_entry *take_offer(belay_cache *cache, bly_offer *offer, bly_bytes key) {
+  belay_cache_entry *entry = atomic_load_explicit(offer, memory_order_relaxed);
+  __builtin_prefetch(entry);
   bly_thread *thread = bly_this_thread();
-  if (!prefix.data || bly_tracing() ||
-      !bly_gate_announce(thread, cache, &bly_cache_type, memory_order_relaxed))
+  if (BLY_RARELY(!entry || !thread || bly_tracing() || !bly_is_open(cache))) return NULL;
+  bly_reader *reader = bly_epoch_find_reader(&cache->index->epoch, thread->index);
+  if (BLY_RARELY(!reader) || !bly_borrow(thread, offer, entry)) return NULL;
+  if (!bly_is_open(entry) || !has_plain_key(entry, key)) {
+    bly_cancel_loan(thread, entry);
     return NULL;
-  bly_index *index = cache->index;
-  bly_key key = bly_index_key(index, prefix, BLY_KEY_PLAIN, (bly_bytes){0});
-  bly_reader *reader = bly_epoch_find_reader(&index->epoch, thread->index);
-  belay_cache_entry *entry = NULL;
-  if (reader) {
-    bly_read_begin(reader);
-    if (bly_is_open(cache)) entry = bly_index_pin_quickly(index, &key);
-    bly_read_end(reader);
   }
-  if (entry) {
-    bly_index_count_use(index, entry);
-    count_hit(reader);
-  }
-  bly_gate_leave(thread, cache);
+  bly_recency_touch(&cache->index->recency, &entry->stamp);
+  count_hit(reader);
   return entry;
+}
+
+/* The common request, a hit on a plain key, by the short cut. After NULL, `fetch` starts afresh. It
+ * needs no gate: all that it reads outlasts a close. */
+static belay_cache_entry *hit_quickly(belay_cache *cache, bly_bytes key, int tries) {
+  if (!bly_is_of_type(cache, &bly_cache_type) || BLY_RARELY(!key.data)) return NULL;
+  uint64_t hash = bly_index_shortcut_hash(cache->index, key);
+  bly_bucket *bucket = bly_bucket_of(&cache->index->shortcuts, hash);
+  for (uint64_t matches = bly_bucket_matches(bucket, hash); BLY_USUALLY(matches);
+       matches &= matches - 1) {
+    belay_cache_entry *entry = take_offer(cache, bly_first_match(bucket, matches), key);
+    if (BLY_USUALLY(entry) || --tries == 0) return entry;
+  }
+  return NULL;
 }
 
 BLY_FLATTEN belay_status belay_cache_fetch(belay_cache *cache, const belay_cache_request *request,
@@ -425,7 +440,8 @@ BLY_FLATTEN belay_status belay_cache_fetch(belay_cache *cache, const belay_cache
     request = &resized;
   }
   bool is_plain = !request->fingerprint && !request->session_name;
-  if (is_plain && out) *out = hit_quickly(cache, (bly_bytes){request->key, request->key_size});
+  if (is_plain && out)
+    *out = hit_quickly(cache, (bly_bytes){request->key, request->key_size}, BLY_BUCKET_WAYS);
   return out && *out ? BELAY_OK : fetch(cache, request, out);
 }
 
@@ -435,15 +451,16 @@ BLY_APART static belay_status get_slowly(belay_cache *cache, bly_bytes key,
                                          belay_cache_entry **out) {
   belay_cache_request request = BELAY_CACHE_REQUEST(.key = key.data, .key_size = key.size,
                                                     .compile = compile, .context = context);
-  return fetch(cache, &request, out);
+  return belay_cache_fetch(cache, &request, out);
 }
 
+/* Only the likeliest hit is tried here, which leaves no loop and no call to crowd the registers. */
 BLY_FLATTEN belay_status belay_cache_get(belay_cache *cache, const void *key, size_t key_size,
                                          belay_cache_compile_function *compile, void *context,
                                          belay_cache_entry **out) {
   bly_bytes bytes = {key, key_size};
-  belay_cache_entry *entry = out ? hit_quickly(cache, bytes) : NULL;
-  if (!entry) return get_slowly(cache, bytes, compile, context, out);
+  belay_cache_entry *entry = out && bly_is_brief(bytes) ? hit_quickly(cache, bytes, 1) : NULL;
+  if (BLY_RARELY(!entry)) return get_slowly(cache, bytes, compile, context, out);
   *out = entry;
   return BELAY_OK;
 }

@@ -143,6 +143,8 @@ TIDY_TEST(arguments, older_structs_work) {
 
 /* ---- Keys ---- */
 
+enum { LONGEST_KEY = 33 };
+
 TIDY_TEST(keys, that_all_collide_stay_apart) {
   BELAY_AUTO belay_cache *cache = make_cache(200, NULL);
   cache->index->hash_mask = 0;
@@ -152,14 +154,14 @@ TIDY_TEST(keys, that_all_collide_stay_apart) {
   cr_assert_eq(stats_of(cache).resident_entries, 200);
 }
 
-/* The first key of a bucket is everyone's guess here, and lies in its entry or after it. */
+/* Keys of 8 to 16 bytes are compared in one way, and the rest in another. */
 TIDY_TEST(keys, that_collide_and_differ_only_in_size_or_at_the_end_stay_apart) {
-  for (size_t size = BLY_SHORT_KEY_SIZE - 1; size <= BLY_SHORT_KEY_SIZE + 1; size++) {
+  for (size_t size = 2; size <= LONGEST_KEY; size++) {
     BELAY_AUTO belay_cache *cache = make_cache(100, NULL);
     cache->index->hash_mask = 0;
     const size_t sizes[] = {size, size - 1, size + 1, size};
     for (int i = 0; i < 8; i++) {
-      char key[BLY_SHORT_KEY_SIZE + 2] = {0};
+      char key[LONGEST_KEY + 1] = {0};
       key[size - 1] = (char)(i % 4 == 3);
       BELAY_AUTO belay_cache_entry *entry = NULL;
       CHECK_OK(
@@ -170,11 +172,11 @@ TIDY_TEST(keys, that_collide_and_differ_only_in_size_or_at_the_end_stay_apart) {
 }
 
 TIDY_TEST(keys, that_collide_and_differ_in_any_one_byte_stay_apart) {
-  for (size_t size = 1; size <= BLY_SHORT_KEY_SIZE + 1; size++) {
+  for (size_t size = 1; size <= LONGEST_KEY; size++) {
     BELAY_AUTO belay_cache *cache = make_cache(100, NULL);
     cache->index->hash_mask = 0;
     for (size_t i = 0; i <= size; i++) {
-      char key[BLY_SHORT_KEY_SIZE + 1] = {0};
+      char key[LONGEST_KEY] = {0};
       if (i) key[i - 1] = 1;
       BELAY_AUTO belay_cache_entry *entry = NULL;
       CHECK_OK(belay_cache_get(cache, key, size, compile_toy, &(recipe){.number = (int)i}, &entry));
@@ -183,19 +185,27 @@ TIDY_TEST(keys, that_collide_and_differ_in_any_one_byte_stay_apart) {
   }
 }
 
-TIDY_TEST(keys, are_nearly_all_found_by_the_short_cut_until_they_go) {
+/* Only the short cut gives a loan. */
+TIDY_TEST(keys, of_any_shape_are_nearly_all_found_by_the_short_cut_until_they_go) {
   enum { KEPT = 1000 };
-  BELAY_AUTO belay_cache *cache = make_cache(KEPT, NULL);
-  for (int i = 0; i < 3 * KEPT; i++) touch(cache, i, 1);
-  bly_index *index = cache->index;
-  int found = 0;
-  for (int i = 0; i < 3 * KEPT; i++) {
-    bly_key key = bly_index_key(index, (bly_bytes){&i, sizeof i}, BLY_KEY_PLAIN, (bly_bytes){0});
-    const bly_key *guess = bly_table_guess(&index->routes, &key);
-    cr_assert(!guess || bly_table_find(&index->routes, guess) == guess);
-    found += guess && bly_key_equal(guess, &key);
-  }
-  cr_assert(found >= KEPT * 95 / 100 && found <= KEPT, "%d were found", found);
+  for (size_t size = 4; size <= 20; size += 4)
+    for (size_t place = 0; place < size; place += 2) {
+      BELAY_AUTO belay_cache *cache = make_cache(KEPT, NULL);
+      int lent = 0;
+      for (int i = 0; i < 5 * KEPT; i++) {
+        bool compiles = i < 3 * KEPT; /* then the last two thousand again */
+        uint16_t number = (uint16_t)(compiles ? i : i - 2 * KEPT);
+        char key[20] = {0};
+        memcpy(key + place, &number, sizeof number);
+        BELAY_AUTO belay_cache_entry *entry = NULL;
+        belay_cache_get(cache, key, size, compiles ? compile_toy : NULL,
+                        &(recipe){.number = number, .cost = 1}, &entry);
+        cr_assert(!entry || number_of(entry) == number);
+        lent += entry && bly_this_thread()->loan == entry;
+      }
+      cr_assert(lent >= KEPT * 95 / 100 && lent <= KEPT, "%d with %zu, %zu", lent, size, place);
+      cr_assert_eq(stats_of(cache).hits, KEPT);
+    }
 }
 
 TIDY_TEST(keys, are_bytes_so_zeros_differ_and_a_nan_equals_itself) {

@@ -16,14 +16,11 @@
 #include <belay/cache_serving.h>
 
 #include "cache/recency.h"
+#include "cache/shortcut.h"
 #include "cache/table.h"
 #include "objects/platform.h"
 
-enum {
-  BLY_CACHE_PARTS = BELAY_CACHE_UNSHARDING + 1,
-  BLY_MAX_ALIASES = 64,
-  BLY_SHORT_KEY_SIZE = 32
-};
+enum { BLY_CACHE_PARTS = BELAY_CACHE_UNSHARDING + 1, BLY_MAX_ALIASES = 64 };
 
 /* A way to an entry: its own key, or an alias for one session. The weak reference keeps the entry's
  * memory, and with it the entry's own route and the prefix that aliases borrow from that. */
@@ -42,7 +39,8 @@ typedef struct bly_entry_set {
 } bly_entry_set;
 
 typedef struct bly_index {
-  /* All that a hit reads. */
+  /* All that a hit reads. It tries the short cuts, and then the routes. */
+  bly_shortcuts shortcuts; /* to the resident entries that have plain keys */
   bly_table routes;
   uint64_t hash_mask; /* all ones, except in the test that makes every key collide */
   bly_epoch epoch;
@@ -61,21 +59,14 @@ typedef struct bly_index {
 /* ID:INDEX, both in hexadecimal. */
 typedef char bly_program_key[32];
 
-struct belay_cache_entry {
-  /* What a hit touches comes first, next to the object's header. */
-  void *value;            /* the first program */
-  atomic_bool is_marked;  /* changed under the lock; for a hit it is a hint, and orders nothing */
-  uint8_t short_key_size; /* zero if the key does not fit, and its bytes follow the entry */
-  char short_key[BLY_SHORT_KEY_SIZE];
-  bly_recency_item recency;
-
+/* The bulk of an entry, which a hit seldom needs. It is freed with the entry, and its key and
+ * arrays follow it. */
+typedef struct bly_body {
   bly_route route;
 
-  /* Immutable, and readable after a close: the arrays lie in the object itself. */
-  void *const *programs; /* those of this reference's part */
-  size_t count;
-  belay_cache_entry *whole; /* itself, unless this is a reference to a sub-entry */
+  /* Immutable, and readable after a close. */
   bly_index *index;
+  size_t count;
   uint64_t id, bytes;
   void *const *parts[BLY_CACHE_PARTS]; /* NULL for one that it lacks */
   const bly_program_key *program_keys;
@@ -83,14 +74,28 @@ struct belay_cache_entry {
   const char *label;
 
   /* Guarded by the index's lock. */
-  bool is_indexed;
+  bool is_indexed, eviction_untraced;
   bly_link ring;
+  bly_recency_item recency;
   bly_key id_key;
   uint64_t remote_pins; /* while there are any, the index owns one more reference */
   belay_cache_entry *next_to_release;
   size_t releases_due;
-  bool eviction_untraced;
+} bly_body;
+
+/* Small, so that a page holds many. A reference to a sub-entry is one of these too, with the body
+ * of the whole. */
+struct belay_cache_entry {
+  void *value; /* the first program */
+  bly_stamp stamp;
+  atomic_bool is_marked; /* changed under the lock; for a hit it is a hint, and orders nothing */
+  uint8_t brief_size;    /* zero if the key is not brief */
+  bly_brief_key brief;
+  void *const *programs; /* those of this reference's part */
+  bly_body *body;
 };
+_Static_assert(offsetof(belay_cache_entry, programs) <= BLY_LENDABLE_LINE_SIZE,
+               "a hit on a brief key reads one cache line of its entry");
 
 belay_status bly_index_create(uint64_t budget, bly_index **out);
 
@@ -102,42 +107,12 @@ static inline bly_key bly_index_key(const bly_index *index, bly_bytes prefix, bl
   return key;
 }
 
-/* Takes the lock. The caller holds a reference. */
-void bly_index_revive(bly_index *index, belay_cache_entry *entry);
-
-static inline void bly_index_count_use(bly_index *index, belay_cache_entry *entry) {
-  bly_recency_touch(&index->recency, &entry->recency);
-  if (atomic_load_explicit(&entry->is_marked, memory_order_relaxed)) bly_index_revive(index, entry);
+static inline uint64_t bly_index_shortcut_hash(const bly_index *index, bly_bytes key) {
+  return bly_shortcut_hash(key) & index->hash_mask;
 }
 
 /* Gives a reference and counts a use, or NULL. Takes the lock only to revive a marked entry. */
 belay_cache_entry *bly_index_hit(bly_index *index, bly_reader *reader, const bly_key *key);
-
-/* Fetches the line of the count for writing, so that a contended one changes hands only once. */
-static inline void bly_prefetch_count(const belay_cache_entry *entry) {
-#ifdef __x86_64__ /* where the built-in gives a prefetch for reading */
-  __asm__("prefetchw (%0)" : : "r"(&bly_header(entry)->references));
-#else
-  __builtin_prefetch(&bly_header(entry)->references, true);
-#endif
-}
-
-static inline bool bly_entry_has_plain_key(const belay_cache_entry *entry, const bly_key *key) {
-  size_t size = entry->short_key_size;
-  if (!size) return bly_key_equal(key, &entry->route.key);
-  return bly_short_bytes_equal((bly_bytes){entry->short_key, size}, key->prefix);
-}
-
-/* A reference to the entry of a plain key, by the table's short cut, for a thread that has begun to
- * read. It counts no use. After NULL, bly_index_hit decides. */
-static inline belay_cache_entry *bly_index_pin_quickly(bly_index *index, const bly_key *key) {
-  bly_key *guess = bly_table_guess(&index->routes, key);
-  if (!guess) return NULL;
-  /* A plain key is never an alias, so it lies in its entry. */
-  belay_cache_entry *entry = BLY_CONTAINER(guess, belay_cache_entry, route.key);
-  bly_prefetch_count(entry);
-  return bly_entry_has_plain_key(entry, key) ? bly_upgrade(entry) : NULL;
-}
 
 /* Takes the lock for a close callback. If that takes too long, abandons the object instead. */
 bool bly_index_lock_to_close(bly_index *index);
@@ -173,8 +148,8 @@ void bly_index_unpin(bly_index *index, belay_cache_entry *entry, uint64_t pins);
 
 /* The entry after `entry` in `set`, or the first after NULL; NULL at the end. */
 static inline belay_cache_entry *bly_next_entry(bly_entry_set *set, belay_cache_entry *entry) {
-  bly_link *next = entry ? entry->ring.next : set->ring.next;
-  return next == &set->ring ? NULL : BLY_CONTAINER(next, belay_cache_entry, ring);
+  bly_link *next = entry ? entry->body->ring.next : set->ring.next;
+  return next == &set->ring ? NULL : BLY_CONTAINER(next, bly_body, ring)->route.entry;
 }
 
 #endif

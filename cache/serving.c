@@ -12,7 +12,7 @@ static belay_status unknown_id(uint64_t id) {
 /* Gives a reference, or NULL. Needs the lock. */
 static belay_cache_entry *retain_by_id(belay_cache *cache, uint64_t id) {
   belay_cache_entry *entry = bly_index_find_id(cache->index, id);
-  return entry ? belay_weak_upgrade(entry->route.weak) : NULL;
+  return entry ? belay_weak_upgrade(entry->body->route.weak) : NULL;
 }
 
 belay_status belay_cache_find(belay_cache *cache, uint64_t id, belay_cache_entry **out) {
@@ -22,7 +22,8 @@ belay_status belay_cache_find(belay_cache *cache, uint64_t id, belay_cache_entry
   BLY_TRY(bly_cache_begin(cache));
   *out = retain_by_id(cache, id);
   bly_cache_end(cache);
-  if (start) belay_trace_span("cache", "find", *out ? (*out)->label : NULL, start, belay_now());
+  if (start)
+    belay_trace_span("cache", "find", *out ? (*out)->body->label : NULL, start, belay_now());
   return *out ? BELAY_OK : unknown_id(id);
 }
 
@@ -35,7 +36,7 @@ belay_status belay_cache_find_program(belay_cache *cache, const char *key, belay
   if (!bly_parse_program_key(key, &id, index)) id = 0; /* which no entry has */
   BELAY_AUTO belay_cache_entry *entry = NULL;
   belay_status status = belay_cache_find(cache, id, &entry);
-  if (!status && *index < entry->count) {
+  if (!status && *index < entry->body->count) {
     *out = belay_retain(entry);
     return BELAY_OK;
   }
@@ -47,7 +48,7 @@ belay_status belay_cache_find_program(belay_cache *cache, const char *key, belay
 belay_status belay_cache_pin(belay_cache *cache, uint64_t id) {
   BLY_TRY(bly_cache_begin(cache));
   belay_cache_entry *entry = retain_by_id(cache, id);
-  bool is_first = entry && entry->remote_pins++ == 0;
+  bool is_first = entry && entry->body->remote_pins++ == 0;
   bly_cache_end(cache);
   if (!entry) return unknown_id(id);
   if (!is_first) belay_release(entry);
@@ -57,7 +58,7 @@ belay_status belay_cache_pin(belay_cache *cache, uint64_t id) {
 belay_status belay_cache_unpin(belay_cache *cache, uint64_t id) {
   BLY_TRY(bly_cache_begin(cache));
   belay_cache_entry *entry = bly_index_find_id(cache->index, id);
-  bool was_pinned = entry && entry->remote_pins;
+  bool was_pinned = entry && entry->body->remote_pins;
   if (was_pinned) bly_index_unpin(cache->index, entry, 1);
   bly_cache_end(cache);
   if (!entry) return unknown_id(id);
@@ -69,7 +70,7 @@ belay_status belay_cache_unpin(belay_cache *cache, uint64_t id) {
 belay_status belay_cache_evict(belay_cache *cache, uint64_t id) {
   BLY_TRY(bly_cache_begin(cache));
   belay_cache_entry *entry = bly_index_find_id(cache->index, id);
-  bool is_held = entry && entry->remote_pins;
+  bool is_held = entry && entry->body->remote_pins;
   if (entry && !is_held) bly_index_evict(cache->index, entry);
   bly_cache_end(cache);
   if (!is_held) return BELAY_OK;
@@ -115,7 +116,7 @@ belay_status belay_cache_holder_create(belay_cache *cache, belay_cache_holder **
 
 static belay_status add_hold(belay_cache_holder *holder, belay_cache_entry *entry) {
   BLY_TRY(bly_check_open(entry, &bly_entry_type));
-  if (entry->index != holder->index)
+  if (entry->body->index != holder->index)
     return BLY_FAIL(BELAY_INVALID_ARGUMENT, "the entry and the holder belong to different caches");
   hold *held = bly_alloc(1, sizeof *held);
   if (!held) return BELAY_OUT_OF_MEMORY;

@@ -208,6 +208,41 @@ static void threads_that_come_and_go_reuse_one_record(void) {
   CHECK(heap_live_blocks() == blocks && stats_of(cache).hits == 299);
 }
 
+static void *hold_the_first(void *cache) {
+  touch(cache, 1, 1); /* the thread has no record until then */
+  return hold(cache, 1, 1);
+}
+
+static void a_hit_that_outlives_its_thread_pins_its_entry(void) {
+  BELAY_AUTO belay_cache *cache = make_cache(10, NULL);
+  uint64_t id = touch(cache, 1, 1);
+  pthread_t visitor;
+  void *entry;
+  CHECK(!pthread_create(&visitor, NULL, hold_the_first, cache) && !pthread_join(visitor, &entry));
+  CHECK(!belay_cache_evict(cache, id) && presence_of(cache, id) == MARKED && toys_open == 1);
+  belay_release(entry);
+  CHECK(presence_of(cache, id) == GONE && toys_open == 0);
+}
+
+static pthread_barrier_t all_started;
+
+static void *hit_in_company(void *cache) {
+  for (int i = 0; i < 10; i++) touch(cache, 1, 1);
+  pthread_barrier_wait(&all_started);
+  return NULL;
+}
+
+static void every_thread_of_a_crowd_has_its_hits_counted(void) {
+  BELAY_AUTO belay_cache *cache = make_cache(10, NULL);
+  touch(cache, 1, 1);
+  pthread_t crowd[5 * BLY_FIRST_READERS];
+  CHECK(!pthread_barrier_init(&all_started, NULL, BLY_COUNT(crowd)));
+  for (size_t i = 0; i < BLY_COUNT(crowd); i++)
+    CHECK(!pthread_create(&crowd[i], NULL, hit_in_company, cache));
+  for (size_t i = 0; i < BLY_COUNT(crowd); i++) CHECK(!pthread_join(crowd[i], NULL));
+  CHECK(stats_of(cache).hits == 10 * BLY_COUNT(crowd));
+}
+
 static belay_status end_this_thread(void *context, belay_cache_result *result) {
   CHECK_OK(compile_toy(context, result));
   pthread_exit(NULL);
@@ -270,12 +305,11 @@ static void hits_race_with_finalize(void) {
     for (size_t i = 0; i < BLY_COUNT(crowd); i++) CHECK(finish(&crowd[i]) == BELAY_CLOSED);
     CHECK(toys_open == 0);
 
-    /* What a hit does that was held up for the whole of the close. */
-    bly_reader *reader = bly_epoch_find_reader(&cache->index->epoch, bly_thread_index());
-    CHECK(reader);
-    bly_read_begin(reader);
-    CHECK(!bly_is_open(cache));
-    bly_read_end(reader);
+    /* What a hit reads that was held up for the whole of the close. */
+    bly_index *index = cache->index;
+    CHECK(bly_epoch_find_reader(&index->epoch, bly_thread_index()));
+    uint64_t hash = bly_index_shortcut_hash(index, (bly_bytes){&plan.number, sizeof plan.number});
+    CHECK(!bly_bucket_of(&index->shortcuts, hash)->ways[0]);
   }
 }
 
@@ -403,6 +437,8 @@ int main(void) {
       a_waiter_takes_over_from_a_thread_that_ends_in_the_callback,
       a_hit_takes_no_lock,
       threads_that_come_and_go_reuse_one_record,
+      a_hit_that_outlives_its_thread_pins_its_entry,
+      every_thread_of_a_crowd_has_its_hits_counted,
       finalize_wakes_the_waiters_and_waits_for_the_compile,
       hits_race_with_finalize,
       a_stuck_compile_is_abandoned_with_its_device,

@@ -14,6 +14,7 @@ belay_library(
 
 # Making and releasing an object runs through all of these.
 HOT = [
+    "block.c",
     "close.c",
     "gate.c",
     "graph.c",
@@ -44,6 +45,7 @@ belay_library(
     hdrs = [
         "gate.h",
         "list.h",
+        "loan.h",
         "platform.h",
         "state.h",
         "support.h",
@@ -85,14 +87,19 @@ belay_unit_test(
     ],
 ) for name, compatible in {
     "allocation_test": [],
+    "block_test": [],
+    "loan_test": [],
     "scale_test": not_under("tsan"),  # one thread
     "threads_test": [],
 }.items()]
 
-sh_test(
-    name = "protocol_test",
-    srcs = ["protocol_test.sh"],
-    args = ["$(rootpath protocol.pml)"],
-    data = ["protocol.pml"],
+[sh_test(
+    name = model + "_model_test",
+    srcs = ["model_test.sh"],
+    args = ["$(rootpath %s.pml)" % model],
+    data = [model + ".pml"],
     target_compatible_with = not_under("asan", "tsan"),
-)
+) for model in [
+    "loan",
+    "protocol",
+]]

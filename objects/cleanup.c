@@ -38,8 +38,9 @@ belay_status belay_cleanup_create(void (*run)(void *context), void *context, bel
   belay_cleanup contents = {.run = run, .context = context};
   belay_object_options options = {.struct_size = sizeof options, .argument = &contents};
   bly_draft draft;
-  BLY_TRY(bly_draft_begin(&draft, &cleanup_type, &options));
-  draft.code = (bly_code *)run;
+  bly_conversions room;
+  BLY_TRY(bly_draft_begin(&draft, &room, &cleanup_type, &options));
+  draft.recipe.code = (bly_code *)run;
   void *cleanup = NULL;
   BLY_TRY(bly_draft_create(&draft, true, &cleanup));
   if (out) {

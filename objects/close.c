@@ -35,7 +35,7 @@ static bool run_callback(bly_object *object, void (*function)(void *), const cha
   bly_callback callback; /* not zeroed whole: most of it is a buffer */
   callback.outer = bly_self.callback;
   callback.object = object;
-  callback.deadline = bly_self.closer ? bly_self.closer->deadline : 0;
+  callback.deadline = BLY_RARELY(bly_self.closer) ? bly_self.closer->deadline : 0;
   callback.declined = callback.error_saved = false;
   callback.reason = NULL;
   bool was_releasing = bly_self.releasing;
@@ -46,12 +46,13 @@ static bool run_callback(bly_object *object, void (*function)(void *), const cha
   uint64_t start = bly_tracing() ? belay_now() : 0;
   function(bly_handle(object));
   if (start) belay_trace_span(category, object->kind->name, NULL, start, belay_now());
-  if (callback.error_saved) memcpy(bly_self.error, callback.saved_error, BLY_ERROR_SIZE);
+  if (BLY_RARELY(callback.error_saved))
+    memcpy(bly_self.error, callback.saved_error, BLY_ERROR_SIZE);
 
   bly_lock_registry();
   bly_self.callback = callback.outer;
   bly_self.releasing = was_releasing;
-  if (callback.reason) bly_note_attach(object, callback.reason);
+  if (BLY_RARELY(callback.reason)) bly_note_attach(object, callback.reason);
   return !callback.declined && !bly_is_inherited(object);
 }
 
@@ -62,7 +63,7 @@ static bool was_opened(const bly_object *object) {
 bool bly_close_one(bly_object *object) {
   void (*close)(void *) = object->kind->type.close;
   bly_set_phase(object, BLY_CLOSING);
-  if (close && was_opened(object) && !run_callback(object, close, "close")) {
+  if (close && was_opened(object) && BLY_RARELY(!run_callback(object, close, "close"))) {
     bly_set_phase(object, BLY_BARRED);
     object->obstacle = BLY_DECLINED;
     object->abandoned = true;
@@ -71,7 +72,7 @@ bool bly_close_one(bly_object *object) {
   bly_set_phase(object, BLY_CLOSED);
   bly_detach_from_dependencies(object);
   bly_kind_count_closed(object->kind);
-  if (object->notes) bly_singleton_closed(object);
+  if (BLY_RARELY(object->notes)) bly_singleton_closed(object);
   return true;
 }
 
@@ -79,7 +80,7 @@ bool bly_close_one(bly_object *object) {
 
 static void bar(bly_object *object) {
   if (bly_phase_of(object) != BLY_OPEN) return;
-  /* Sequentially consistent: the other half of bly_gate_announce. */
+  /* Sequentially consistent: the other half of belay_enter. */
   atomic_store(&object->state, bly_state(object) | BLY_BARRED);
 }
 
@@ -191,7 +192,7 @@ static bly_obstacle find_obstacle(const bly_object *object) {
 static void add_to_survey(bly_object *object, void *context) {
   survey *result = context;
   bly_obstacle obstacle = find_obstacle(object);
-  object->obstacle = (uint8_t)obstacle;
+  object->obstacle = obstacle & BLY_OBSTACLE_MASK;
   result->left++;
   result->ready += is_ready(object);
   result->awaited += obstacle < BLY_CALLER_INSIDE;

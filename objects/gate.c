@@ -47,8 +47,9 @@ bool bly_has_type(const void *handle, const belay_type *type) {
 }
 
 belay_status bly_check_handle(const void *handle, const belay_type *type) {
-  bool valid = bly_has_type(handle, type) && !bly_is_inherited(bly_header(handle)) &&
-               !is_gone(bly_header(handle));
+  bool valid = bly_is_of_type(handle, type) &&
+               (bly_is_open(handle) ||
+                (!bly_is_inherited(bly_header(handle)) && !is_gone(bly_header(handle))));
   return valid ? BELAY_OK : refuse_handle(handle, type);
 }
 
@@ -69,6 +70,7 @@ static bly_thread *take_thread_record(void) {
     thread->next = bly_the.threads;
     thread->index = thread->next ? thread->next->index + 1 : 0;
     bly_the.threads = thread;
+    if (!thread->next) bly_decide_on_reuse();
   }
   thread->in_use = true;
   return thread;
@@ -166,7 +168,10 @@ BLY_COLD static belay_status enter_slowly(const void *handle, const belay_type *
 
 belay_status belay_enter(const void *object, const belay_type *type) {
   bly_thread *thread = bly_this_thread();
-  if (bly_gate_announce(thread, object, type, memory_order_seq_cst)) {
+  /* Reading the state first keeps callers that retry from making a barred object look busy. */
+  if (bly_is_of_type(object, type) && bly_is_open(object) && thread &&
+      thread->depth < thread->capacity) {
+    atomic_store(&thread->slots[thread->depth++], bly_header(object));
     if (bly_is_open(object)) return BELAY_OK;
     atomic_store(&thread->slots[--thread->depth], NULL);
   }
@@ -183,7 +188,7 @@ static void resume_releases(bly_thread *thread) {
   bly_drain_released();
 }
 
-BLY_COLD void bly_leave_slowly(bly_thread *thread, const void *handle) {
+BLY_COLD static void leave_slowly(bly_thread *thread, const void *handle) {
   bly_gate_slot *slots = thread->slots;
   size_t depth = thread->depth;
   for (size_t i = depth; i-- > 0;) {
@@ -196,6 +201,20 @@ BLY_COLD void bly_leave_slowly(bly_thread *thread, const void *handle) {
   if (thread->released_inside) resume_releases(thread);
 }
 
-void belay_leave(const void *object) { bly_gate_leave(bly_this_thread(), object); }
+/* Most often it ends the latest entry, and uncovers no hole. */
+void belay_leave(const void *object) {
+  bly_thread *thread = bly_this_thread();
+  if (!object || !thread || !thread->depth) return;
+  size_t depth = thread->depth - 1;
+  bly_gate_slot *top = &thread->slots[depth];
+  if (atomic_load_explicit(top, memory_order_relaxed) != bly_header(object) ||
+      (depth && !atomic_load_explicit(top - 1, memory_order_relaxed)) || thread->released_inside) {
+    leave_slowly(thread, object);
+    return;
+  }
+  /* Orders this thread's use before the close, which polls and so needs no signal. */
+  atomic_store_explicit(top, NULL, memory_order_release);
+  thread->depth = depth;
+}
 
 bool belay_is_open(const void *object) { return bly_has_type(object, NULL) && bly_is_open(object); }

@@ -4,8 +4,10 @@
 /* Leaves room in the error for the end of a path. */
 enum { LONGEST_PATH_TEXT = BLY_ERROR_SIZE / 2 };
 
-void bly_edge_attach(bly_edge *edge, bly_object *dependent, bly_object *dependency) {
-  if (dependency != &bly_the.world) belay_retain(bly_handle(dependency));
+void bly_edge_attach(bly_edge *edge, bool allocated, bly_object *dependent,
+                     bly_object *dependency) {
+  if (dependency != &bly_the.world) bly_raise_count(dependency);
+  edge->allocated = allocated;
   edge->dependent = dependent;
   edge->dependency = dependency;
   edge->next_dependency = dependent->dependencies;
@@ -101,8 +103,7 @@ static belay_status add_dependency(bly_object *object, bly_object *dependency, b
   if (!bly_can_be_depended_on(dependency)) return bly_fail_closed(dependency);
   if (depends_directly(object, dependency)) return BELAY_OK;
   if (would_close_loop(object, dependency)) return fail_with_loop(object, dependency);
-  (*spare)->allocated = true;
-  bly_edge_attach(*spare, object, dependency);
+  bly_edge_attach(*spare, true, object, dependency);
   *spare = NULL;
   return BELAY_OK;
 }

@@ -17,14 +17,14 @@ static bly_kind *kinds[128];
 static bly_module *modules;
 
 static bly_kind **bucket_of(const belay_type *identity) {
-  return &kinds[(uintptr_t)identity / sizeof *identity % BLY_COUNT(kinds)];
+  return &kinds[(uintptr_t)identity / alignof(max_align_t) % BLY_COUNT(kinds)];
 }
 
-static bly_kind *find_kind(const bly_draft *draft) {
-  const belay_type *type = draft->type;
-  for (bly_kind *kind = *bucket_of(draft->identity); kind; kind = kind->next) {
+static bly_kind *find_kind(bly_recipe recipe) {
+  const belay_type *type = recipe.type;
+  for (bly_kind *kind = *bucket_of(recipe.identity); kind; kind = kind->next) {
     /* After an unload, another library's type may lie at the same address. */
-    if (kind->identity == draft->identity && kind->code == draft->code &&
+    if (kind->identity == recipe.identity && kind->code == recipe.code &&
         kind->type.name == type->name && kind->type.close == type->close &&
         kind->type.wake == type->wake && (kind->pinned || strcmp(kind->name, type->name) == 0)) {
       return kind;
@@ -33,14 +33,14 @@ static bly_kind *find_kind(const bly_draft *draft) {
   return NULL;
 }
 
-static bly_kind *add_kind(const bly_draft *draft) {
-  size_t name_size = strlen(draft->type->name) + 1;
+static bly_kind *add_kind(bly_recipe recipe) {
+  size_t name_size = strlen(recipe.type->name) + 1;
   bly_kind *kind = bly_alloc(1, sizeof *kind + name_size);
   if (!kind) return NULL;
-  kind->identity = draft->identity;
-  kind->type = *draft->type;
-  kind->code = draft->code;
-  memcpy(kind->name, draft->type->name, name_size);
+  kind->identity = recipe.identity;
+  kind->type = *recipe.type;
+  kind->code = recipe.code;
+  memcpy(kind->name, recipe.type->name, name_size);
   kind->next = *bucket_of(kind->identity);
   return *bucket_of(kind->identity) = kind;
 }
@@ -60,9 +60,9 @@ static belay_status add_module(bly_kind *kind, void **library) {
   return BELAY_OK;
 }
 
-static belay_status record_pins(const bly_draft *draft, void *libraries[BLY_KIND_MODULES]) {
-  bly_kind *kind = find_kind(draft);
-  if (!kind && !(kind = add_kind(draft))) return BELAY_OUT_OF_MEMORY;
+static belay_status record_pins(bly_recipe recipe, void *libraries[BLY_KIND_MODULES]) {
+  bly_kind *kind = find_kind(recipe);
+  if (!kind && !(kind = add_kind(recipe))) return BELAY_OUT_OF_MEMORY;
   if (kind->pinned) return BELAY_OK;
   kind->module_count = 0;
   for (size_t i = 0; i < BLY_KIND_MODULES; i++) {
@@ -73,23 +73,23 @@ static belay_status record_pins(const bly_draft *draft, void *libraries[BLY_KIND
 }
 
 /* Relocks. */
-BLY_COLD static belay_status pin_libraries(const bly_draft *draft) {
+BLY_COLD static belay_status pin_libraries(bly_recipe recipe) {
   const uintptr_t addresses[BLY_KIND_MODULES] = {
-      (uintptr_t)draft->identity, (uintptr_t)draft->type->close, (uintptr_t)draft->type->wake,
-      (uintptr_t)draft->code};
+      (uintptr_t)recipe.identity, (uintptr_t)recipe.type->close, (uintptr_t)recipe.type->wake,
+      (uintptr_t)recipe.code};
   void *libraries[BLY_KIND_MODULES];
   bly_unlock_registry();
   for (size_t i = 0; i < BLY_KIND_MODULES; i++) libraries[i] = bly_library_pin(addresses[i]);
   bly_lock_registry();
-  belay_status status = record_pins(draft, libraries);
+  belay_status status = record_pins(recipe, libraries);
   bly_unlock_registry();
   for (size_t i = 0; i < BLY_KIND_MODULES; i++) bly_library_close(libraries[i]);
   bly_lock_registry();
   return status;
 }
 
-belay_status bly_kind_pin(bly_draft *draft) {
-  while (!(draft->kind = find_kind(draft)) || !draft->kind->pinned) BLY_TRY(pin_libraries(draft));
+belay_status bly_kind_pin(bly_recipe recipe, bly_kind **out) {
+  while (!(*out = find_kind(recipe)) || !(*out)->pinned) BLY_TRY(pin_libraries(recipe));
   return BELAY_OK;
 }
 

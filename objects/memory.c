@@ -10,13 +10,18 @@ enum { UNDECIDED, BEING_SET, SYSTEM, CUSTOM };
 static atomic_int choice; /* releases `custom` */
 static belay_allocator custom;
 
-static bool uses_custom(void) {
-  int seen = atomic_load_explicit(&choice, memory_order_acquire);
-  while (seen < SYSTEM) {
+BLY_COLD static bool settle_on_custom(void) {
+  int seen;
+  do {
     seen = UNDECIDED;
     atomic_compare_exchange_strong(&choice, &seen, SYSTEM);
-  }
+  } while (seen < SYSTEM);
   return seen == CUSTOM;
+}
+
+bool bly_has_custom_allocator(void) {
+  int seen = atomic_load_explicit(&choice, memory_order_acquire);
+  return BLY_RARELY(seen != SYSTEM) && (seen == CUSTOM || settle_on_custom());
 }
 
 belay_status belay_set_allocator(const belay_allocator *allocator) {
@@ -31,22 +36,12 @@ belay_status belay_set_allocator(const belay_allocator *allocator) {
   }
   custom = given;
   atomic_store(&choice, CUSTOM);
-  bly_library_pin((uintptr_t)uses_custom); /* the fork handlers point into this library */
+  bly_library_pin(
+      (uintptr_t)bly_has_custom_allocator); /* the fork handlers point into this library */
   bly_prepare_for_fork_first();
   bly_library_pin((uintptr_t)given.allocate);
   bly_library_pin((uintptr_t)given.deallocate);
   return BELAY_OK;
-}
-
-/* An allocator has locks too. The fences keep the compiler from moving malloc out from between. */
-static void enter_allocator(void) {
-  bly_self.locks++;
-  atomic_signal_fence(memory_order_seq_cst);
-}
-
-static void leave_allocator(void) {
-  atomic_signal_fence(memory_order_seq_cst);
-  bly_self.locks--;
 }
 
 static void *allocate(size_t count, size_t size, bool zeroed) {
@@ -56,12 +51,17 @@ static void *allocate(size_t count, size_t size, bool zeroed) {
   void *block = NULL;
   if (!__builtin_mul_overflow(count, size, &bytes) && bytes <= PTRDIFF_MAX) {
     if (bytes == 0) bytes = 1;
-    bool is_custom = uses_custom(), by_calloc = zeroed && !is_custom && bytes > SMALL;
-    enter_allocator();
-    block = is_custom ? custom.allocate(custom.context, bytes)
-                      : (by_calloc ? calloc(1, bytes) : malloc(bytes));
-    leave_allocator();
-    if (block && zeroed && !by_calloc) memset(block, 0, bytes);
+    bly_before_lock(); /* an allocator has locks too */
+    if (bly_has_custom_allocator()) {
+      block = custom.allocate(custom.context, bytes);
+    } else if (zeroed && bytes > SMALL) {
+      block = calloc(1, bytes);
+      zeroed = false;
+    } else {
+      block = malloc(bytes);
+    }
+    bly_after_unlock();
+    if (block && zeroed) memset(block, 0, bytes);
   }
   if (!block) belay_fail(BELAY_OUT_OF_MEMORY, "out of memory for %zu x %zu bytes", count, size);
   return block;
@@ -72,13 +72,13 @@ void *bly_alloc_raw(size_t count, size_t size) { return allocate(count, size, fa
 
 void bly_free(void *block) {
   if (!block) return;
-  enter_allocator();
-  if (uses_custom()) {
+  bly_before_lock();
+  if (bly_has_custom_allocator()) {
     custom.deallocate(custom.context, block);
   } else {
     free(block);
   }
-  leave_allocator();
+  bly_after_unlock();
 }
 
 char *bly_strdup(const char *text) {
@@ -101,8 +101,8 @@ belay_status bly_reserve(void *array, size_t *capacity, size_t needed, size_t it
   return BELAY_OK;
 }
 
-BLY_APART belay_status bly_convert_options(const void *given, void *out, size_t size,
-                                           const char *struct_name) {
+belay_status bly_convert_options(const void *given, void *out, size_t size,
+                                 const char *struct_name) {
   enum { LARGEST_PLAUSIBLE = 4096 };
   size_t given_size = 0;
   if (given) memcpy(&given_size, given, sizeof given_size);

@@ -18,13 +18,13 @@ void bly_note_attach(bly_object *object, bly_note *note) {
   object->notes = note;
 }
 
-void *bly_alloc_with(void *handle, size_t size) {
-  bly_note *note = bly_note_create(BLY_NOTE_MEMORY, NULL, size);
+void *bly_alloc_with(void *handle, size_t size, size_t alignment) {
+  bly_note *note = bly_note_create(BLY_NOTE_MEMORY, NULL, size + alignment);
   if (!note) return NULL;
   bly_lock_registry();
   bly_note_attach(bly_header(handle), note);
   bly_unlock_registry();
-  return note->data;
+  return bly_align(note->data, alignment);
 }
 
 bly_note *bly_note_find(bly_note *notes, bly_note_tag tag) {

@@ -1,4 +1,5 @@
 /* Strong and weak counts, and what follows the last release. */
+#include "objects/loan.h"
 #include "objects/registry.h"
 
 const bly_owner bly_this_copy = {sizeof(bly_owner), belay_retain,       belay_release,
@@ -13,40 +14,51 @@ BLY_COLD static void restore_count(bly_object *object, uint32_t old, const char 
   if (released && bly_phase_of(object) != BLY_CLOSING) bly_report_misuse(object, misuse);
 }
 
+void bly_raise_count(bly_object *object) {
+  /* Relaxed: the caller's own reference keeps the object. */
+  uint32_t old = atomic_fetch_add_explicit(&object->references, 1, memory_order_relaxed);
+  if (!bly_count_is_live(old)) restore_count(object, old, "retained after its last release");
+}
+
 void *belay_retain(void *object) {
   if (!object) return NULL;
   bly_object *header = bly_header(object);
-  if (header->owner != &bly_this_copy) return header->owner->retain(object);
-  /* Relaxed: the caller's own reference keeps the object. */
-  uint32_t old = atomic_fetch_add_explicit(&header->references, 1, memory_order_relaxed);
-  if (!bly_count_is_live(old)) restore_count(header, old, "retained after its last release");
+  if (BLY_RARELY(header->owner != &bly_this_copy)) return header->owner->retain(object);
+  bly_raise_count(header);
   return object;
 }
 
-BLY_APART BLY_FLATTEN static void release_last(bly_object *object) {
-  atomic_store_explicit(&object->references, BLY_RELEASED, memory_order_relaxed);
-  bly_queue_released(object);
-  bly_drain_released();
+static void release_last(bly_object *object);
+
+static void lower_count(bly_object *object) {
+  /* Orders every holder's use before the close. */
+  uint32_t old = atomic_fetch_sub_explicit(&object->references, 1, memory_order_acq_rel);
+  if (old == 1) {
+    release_last(object);
+  } else if (!bly_count_is_live(old)) {
+    restore_count(object, old, "released after its last release");
+  }
+}
+
+/* Apart, so that no other release pays for finding its thread. */
+BLY_APART static void release_lendable(void *handle) {
+  if (!bly_return_loan(bly_this_thread(), handle)) lower_count(bly_header(handle));
 }
 
 void belay_release(void *object) {
   if (!object) return;
   bly_object *header = bly_header(object);
-  if (header->owner != &bly_this_copy) {
+  if (BLY_RARELY(header->owner != &bly_this_copy)) {
     header->owner->release(object);
-    return;
-  }
-  /* Orders every holder's use before the close. */
-  uint32_t old = atomic_fetch_sub_explicit(&header->references, 1, memory_order_acq_rel);
-  if (old == 1) {
-    release_last(header);
-  } else if (!bly_count_is_live(old)) {
-    restore_count(header, old, "released after its last release");
+  } else if (header->lendable) {
+    release_lendable(object);
+  } else {
+    lower_count(header);
   }
 }
 
 void bly_keep(bly_object *object) {
-  belay_retain(bly_handle(object));
+  bly_raise_count(object);
   object->kept = true;
 }
 
@@ -62,7 +74,7 @@ void bly_queue_released(bly_object *object) {
 static const char *find_misuse(const bly_object *object) {
   if (object->kept || object->dependents) return "released more often than it was retained";
   bool checking = atomic_load_explicit(&bly_the.checking, memory_order_relaxed);
-  return checking && bly_phase_of(object) == BLY_OPEN && bly_is_anyone_inside(object)
+  return BLY_RARELY(checking) && bly_phase_of(object) == BLY_OPEN && bly_is_anyone_inside(object)
              ? "released for the last time while another thread was inside it"
              : NULL;
 }
@@ -79,11 +91,11 @@ static bool close_released(bly_object *object) {
     return false;
   }
   bly_phase phase = bly_phase_of(object);
-  bool idle =
-      phase == BLY_OPEN || (phase == BLY_BARRED && !object->waking &&
-                            object->obstacle != BLY_INTERRUPTED && !bly_is_anyone_inside(object));
+  bool idle = BLY_USUALLY(phase == BLY_OPEN) ||
+              (phase == BLY_BARRED && !object->waking && object->obstacle != BLY_INTERRUPTED &&
+               !bly_is_anyone_inside(object));
   bool closed = phase == BLY_CLOSED || (idle && !bly_is_sealed() && bly_close_one(object));
-  if (closed) {
+  if (BLY_USUALLY(closed)) {
     bly_list_remove(&object->link);
   } else {
     object->orphaned = true;
@@ -95,38 +107,59 @@ static bool close_released(bly_object *object) {
 static void release_dependencies(bly_object *object) {
   for (bly_edge *edge = object->dependencies, *next; edge; edge = next) {
     next = edge->next_dependency;
-    if (edge->dependency != &bly_the.world) belay_release(bly_handle(edge->dependency));
-    if (edge->allocated) bly_free(edge);
+    if (edge->dependency != &bly_the.world) lower_count(edge->dependency);
+    if (BLY_RARELY(edge->allocated)) bly_free(edge);
   }
-}
-
-void bly_drain_released(void) {
-  if (bly_self.releasing) return;
-  bly_self.releasing = true;
-  while (bly_self.released) {
-    bly_object *object = bly_self.released;
-    bly_self.released = object->next_released;
-    /* Both kinds stay reachable from the registry, whose lock may be unsafe to take by now. */
-    if (bly_is_inherited(object) || bly_is_sealed()) continue;
-    if (!close_released(object)) continue;
-    release_dependencies(object);
-    belay_weak_release((belay_weak){bly_handle(object)});
-  }
-  bly_self.releasing = false;
-}
-
-void bly_free_block(bly_object *object) {
-  for (bly_note *note = object->notes, *next; note; note = next) {
-    next = note->next;
-    bly_free(note);
-  }
-  bly_free(object);
 }
 
 /* Checking mode never reuses an object's memory, so that a stale handle can still be named. */
 BLY_COLD static void quarantine(bly_object *object) {
   static _Atomic(bly_object *) newest; /* only leak checkers follow this chain */
   object->next_released = atomic_exchange_explicit(&newest, object, memory_order_relaxed);
+}
+
+static void lower_weak_count(bly_object *object) {
+  /* Orders every use before the free. A sole holder has no one to race, and skips the write. */
+  if (BLY_RARELY(atomic_load_explicit(&object->weak_references, memory_order_acquire) != 1) &&
+      atomic_fetch_sub_explicit(&object->weak_references, 1, memory_order_acq_rel) != 1) {
+    return;
+  }
+  if (atomic_load_explicit(&bly_the.checking, memory_order_relaxed)) {
+    quarantine(object);
+  } else {
+    bly_free_block(object);
+  }
+}
+
+static bly_object *take_released(void) {
+  bly_object *object = bly_self.released;
+  if (object) bly_self.released = object->next_released;
+  return object;
+}
+
+/* Closes and frees `object`, which may be NULL, and then all that is queued. */
+static void drain_from(bly_object *object) {
+  bly_self.releasing = true;
+  for (; object; object = take_released()) {
+    /* Both kinds stay reachable from the registry, whose lock may be unsafe to take by now. */
+    if (bly_is_inherited(object) || bly_is_sealed() || !close_released(object)) continue;
+    release_dependencies(object);
+    lower_weak_count(object);
+  }
+  bly_self.releasing = false;
+}
+
+void bly_drain_released(void) {
+  if (!bly_self.releasing) drain_from(take_released());
+}
+
+BLY_APART BLY_FLATTEN static void release_last(bly_object *object) {
+  atomic_store_explicit(&object->references, BLY_RELEASED, memory_order_relaxed);
+  if (BLY_RARELY(bly_self.releasing || bly_is_caller_inside(object))) {
+    bly_queue_released(object);
+  } else {
+    drain_from(object);
+  }
 }
 
 belay_weak belay_weak_create(void *object) {
@@ -143,7 +176,15 @@ void *belay_weak_upgrade(belay_weak weak) {
   if (!weak.opaque) return NULL;
   bly_object *object = bly_header(weak.opaque);
   if (object->owner != &bly_this_copy) return object->owner->weak_upgrade(weak);
-  return bly_upgrade(weak.opaque);
+  if (bly_state(object) != bly_open_state()) return NULL;
+  uint32_t count = atomic_load_explicit(&object->references, memory_order_relaxed);
+  do {
+    if (bly_count_is_released(count)) return NULL;
+    /* Acquires what earlier holders wrote, as if one of them had handed the reference over. */
+  } while (!atomic_compare_exchange_weak_explicit(
+      &object->references, &count, bly_count_is_live(count) ? count + 1 : BLY_SATURATED,
+      memory_order_acquire, memory_order_relaxed));
+  return weak.opaque;
 }
 
 void belay_weak_release(belay_weak weak) {
@@ -151,16 +192,7 @@ void belay_weak_release(belay_weak weak) {
   bly_object *object = bly_header(weak.opaque);
   if (object->owner != &bly_this_copy) {
     object->owner->weak_release(weak);
-    return;
-  }
-  /* Orders every use before the free. A sole holder has no one to race, and skips the write. */
-  if (atomic_load_explicit(&object->weak_references, memory_order_acquire) != 1 &&
-      atomic_fetch_sub_explicit(&object->weak_references, 1, memory_order_acq_rel) != 1) {
-    return;
-  }
-  if (atomic_load_explicit(&bly_the.checking, memory_order_relaxed)) {
-    quarantine(object);
   } else {
-    bly_free_block(object);
+    lower_weak_count(object);
   }
 }

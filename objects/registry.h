@@ -17,16 +17,16 @@ void bly_unlock_global(bly_mutex *mutex);
 
 /* Every creation and last release takes this lock, for a few dozen instructions. So it costs one
  * atomic operation, and a thread that finds it taken backs off rather than queueing. */
-void bly_contend_for_registry(void);
+BLY_COLD void bly_contend_for_registry(void);
 static inline void bly_lock_registry(void) {
-  bly_self.locks++;
+  bly_before_lock();
   if (atomic_exchange_explicit(&bly_the.locked, true, memory_order_acquire)) {
     bly_contend_for_registry();
   }
 }
 static inline void bly_unlock_registry(void) {
   atomic_store_explicit(&bly_the.locked, false, memory_order_release);
-  bly_self.locks--;
+  bly_after_unlock();
 }
 
 /* Relocks. One step of polling for another thread's progress, in a wait that began at `start`. */
@@ -37,34 +37,62 @@ void bly_pause(uint64_t start, uint64_t deadline);
 
 /* ---- object.c ---- */
 
-/* The steps of making an object, apart so that a singleton can look for a rival between them. */
-typedef struct bly_draft {
+/* What an object is made of, as far as it decides the kind. */
+typedef struct bly_recipe {
   const belay_type *identity;
-  const belay_type *type; /* the caller's, or if they are of another version, the copies below */
-  const belay_object_options *options;
+  const belay_type *type; /* the same, or its conversion */
   bly_code *code;
+} bly_recipe;
+
+/* Room for the caller's structs, if they are of another version. */
+typedef struct bly_conversions {
+  belay_type type;
+  belay_object_options options;
+} bly_conversions;
+
+/* The steps of making an object, apart so that a singleton can look for a rival between them. In
+ * belay_create a draft stays in registers, as long as nothing COLD or APART is given its address.
+ */
+typedef struct bly_draft {
+  bly_recipe recipe;
+  const belay_object_options *options;
+  bool lendable;
   bly_kind *kind;
   bly_object *object;
-  belay_type converted_type;
-  belay_object_options converted_options;
+  bly_edge *edges;
 } bly_draft;
-belay_status bly_draft_begin(bly_draft *draft, const belay_type *type,
+belay_status bly_draft_begin(bly_draft *draft, bly_conversions *room, const belay_type *type,
                              const belay_object_options *options);
 belay_status bly_draft_allocate(bly_draft *draft);
-/* Locked. Joins the graph, with this thread inside the gate. `kind` must be pinned. */
+/* Locked. Joins the graph, with this thread inside the gate if there is an `open`. `kind` must be
+ * pinned. */
 belay_status bly_draft_attach(bly_draft *draft);
-/* Runs `open` and leaves the gate. After a failure, only bly_draft_discard is left to do. */
+/* Runs `open` and leaves the gate. After a failure, the object must be discarded. */
 belay_status bly_draft_open(bly_draft *draft);
-void bly_draft_discard(bly_draft *draft);
+BLY_COLD void bly_discard(bly_object *object); /* at any step, or NULL */
 /* All the steps. If `kept`, the registry holds a reference until the close. */
 belay_status bly_draft_create(bly_draft *draft, bool kept, void **out);
 
 /* ---- reference.c ---- */
 
+void bly_raise_count(bly_object *object);
 void bly_keep(bly_object *object);           /* locked */
 void bly_queue_released(bly_object *object); /* for bly_drain_released to close and free */
 void bly_drain_released(void);
+
+/* ---- block.c ---- */
+
+void bly_decide_on_reuse(void); /* once, before the first object */
+/* `size` zeroed bytes from the header on, then room for the edges. The thread must have a record.
+ */
+bly_object *bly_allocate_block(size_t size, size_t edge_count, bool lendable);
 void bly_free_block(bly_object *object);
+
+/* ---- slab.c ---- */
+
+/* Zeroed, and at the start of a cache line. */
+bly_object *bly_slab_allocate(size_t size, bool may_share);
+void bly_slab_free(bly_object *object);
 
 /* ---- note.c ---- */
 
@@ -78,7 +106,7 @@ void bly_append_origin(bly_text *text, bly_note *notes);
 
 /* ---- graph.c: all locked ---- */
 
-void bly_edge_attach(bly_edge *edge, bly_object *dependent, bly_object *dependency);
+void bly_edge_attach(bly_edge *edge, bool allocated, bly_object *dependent, bly_object *dependency);
 void bly_detach_from_dependencies(bly_object *object);
 bool bly_has_dependents(const bly_object *object);
 bool bly_can_be_depended_on(const bly_object *object);
@@ -88,7 +116,7 @@ void bly_walk_dependents(bly_object *root, void (*visit)(bly_object *, void *), 
 
 /* ---- kind.c: all locked ---- */
 
-belay_status bly_kind_pin(bly_draft *draft); /* relocks; sets `kind` */
+belay_status bly_kind_pin(bly_recipe recipe, bly_kind **out); /* relocks */
 void bly_kind_count_opened(bly_kind *kind);
 void bly_kind_count_closed(bly_kind *kind);
 /* Relocks. Lets go of the libraries that have no open object: those that a forced close has just

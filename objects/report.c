@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "objects/loan.h"
 #include "objects/registry.h"
 #include "objects/system.h"
 
@@ -39,7 +40,7 @@ static void add_node(bly_object *object, void *context) {
       .memory = belay_weak_create(bly_handle(object)),
       .kind = object->kind,
       .notes = object->notes,
-      .count = atomic_load(&object->references),
+      .count = bly_count_references(object),
       .holder = NONE,
       .phase = bly_phase_of(object),
       .obstacle = object->obstacle,

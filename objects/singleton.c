@@ -30,14 +30,14 @@ static bly_singleton *singleton_of(const bly_object *object) {
 }
 
 static bly_singleton **bucket_of(const request *wanted) {
-  uintptr_t hash = (uintptr_t)wanted->draft.identity / sizeof(belay_type);
+  uintptr_t hash = (uintptr_t)wanted->draft.recipe.identity / sizeof(belay_type);
   for (size_t i = 0; i < wanted->key_size; i++) hash = hash * 31 + wanted->key[i];
   return &table[hash % BLY_COUNT(table)];
 }
 
 static bly_singleton *find(const request *wanted, bool abandoned) {
   for (bly_singleton *entry = *bucket_of(wanted); entry; entry = entry->next) {
-    if (entry->object->kind->identity == wanted->draft.identity &&
+    if (entry->object->kind->identity == wanted->draft.recipe.identity &&
         entry->object->abandoned == abandoned && entry->key_size == wanted->key_size &&
         (!entry->key_size || memcmp(entry->key, wanted->key, entry->key_size) == 0)) {
       return entry;
@@ -172,7 +172,7 @@ static belay_status construct(request *wanted) {
 /* Relocks. Each step that drops the lock is followed by another look, as a rival may have won. */
 static belay_status find_or_construct(request *wanted, void **out) {
   for (;;) {
-    if (wanted->draft.object) BLY_TRY(bly_kind_pin(&wanted->draft));
+    if (wanted->draft.object) BLY_TRY(bly_kind_pin(wanted->draft.recipe, &wanted->draft.kind));
     if (wanted->draft.object && !find(wanted, false)) break;
     BLY_TRY(find_existing(wanted, out));
     if (*out) return BELAY_OK;
@@ -195,12 +195,13 @@ belay_status belay_singleton(const belay_type *type, const void *key, size_t key
   *out = NULL;
   if (key_size && !key) return BLY_FAIL(BELAY_INVALID_ARGUMENT, "the key has a size, but is NULL");
   request wanted = {.key = key, .key_size = key_size};
-  BLY_TRY(bly_draft_begin(&wanted.draft, type, options));
+  bly_conversions room;
+  BLY_TRY(bly_draft_begin(&wanted.draft, &room, type, options));
   bly_lock_registry();
   belay_status status = find_or_construct(&wanted, out);
   bly_unlock_registry();
   if (wanted.ran_open) belay_exit_hook_renew();
-  bly_draft_discard(&wanted.draft);
+  if (wanted.draft.object) bly_discard(wanted.draft.object);
   return status;
 }
 

@@ -90,6 +90,8 @@ typedef enum bly_obstacle {
   BLY_DECLINED,    /* its close callback called belay_abandon */
   BLY_DEPENDENT_STUCK,
 } bly_obstacle;
+enum { BLY_OBSTACLE_MASK = 7 };
+_Static_assert((int)BLY_DEPENDENT_STUCK <= BLY_OBSTACLE_MASK, "a header has three bits for it");
 
 /* Counts from 2^31 up are not live. Each value below sits in the middle of its range, so that
  * racing retains and releases cannot move a count out of the range. */
@@ -116,13 +118,15 @@ struct bly_object {
     bly_edge *via; /* and the edge by which it did */
     size_t index;  /* or its place in a report's snapshot */
   };
-  uint8_t obstacle;
   bool kept : 1;      /* the registry holds a reference until the close */
   bool orphaned : 1;  /* the last release came too early: whoever closes it also frees it */
   bool woken : 1;     /* its wake callback has been started, */
   bool waking : 1;    /* and has not returned */
   bool abandoned : 1; /* a forced close gave up on it, for `obstacle` */
+  uint8_t obstacle : 3;
 
+  bool lendable;          /* immutable, as is */
+  uint8_t spare_size;     /* of its block, in edge alignments; zero if that cannot be a spare */
   atomic_bool opened;     /* `open` succeeded; releases what it wrote */
   _Atomic uint32_t state; /* written under the lock */
   bly_kind *kind;
@@ -139,9 +143,12 @@ typedef struct bly_thread {
   bly_gate_slot *slots; /* what it has entered; NULL from `depth` on */
   size_t depth, capacity;
   bly_object *released_inside; /* last releases that wait for it to leave the gate */
-  struct bly_thread *next;     /* guarded by the registry's lock, as is `in_use` */
-  bool in_use;
+  bly_object *spare;           /* a block for its next object; it outlasts the thread */
+
+  _Atomic(void *) loan, settling; /* see loan.h; they outlast the thread */
+  struct bly_thread *next;        /* immutable, as is `index` */
   uint32_t index;
+  bool in_use; /* guarded by the registry's lock */
   bly_gate_slot first_slots[16];
   char padding[BLY_CACHE_LINE]; /* keeps the next block off the slots' cache lines */
 } bly_thread;
@@ -149,8 +156,8 @@ typedef struct bly_thread {
 /* A close or wake callback that this thread is running. */
 typedef struct bly_callback {
   struct bly_callback *outer;
-  bly_object *object;
   uint64_t deadline; /* 0 until it is needed */
+  bly_object *object;
   bool declined;
   bly_note *reason;
   /* A failure inside the callback must not replace the message of the call that caused the close.
@@ -179,7 +186,7 @@ typedef struct bly_local {
   struct bly_singleton *constructing; /* the innermost */
   /* How many process-wide locks it may hold, the allocator's included. `exit` from a signal handler
    * must take none. */
-  volatile unsigned locks;
+  unsigned locks;
   char error[BLY_ERROR_SIZE];
 } bly_local;
 
@@ -199,19 +206,29 @@ static inline bool bly_is_detaching(void) { return false; }
 #endif
 #define bly_self (*bly_find_self())
 
+/* These go round a lock, and the fences keep the compiler from moving it out from between. */
+static inline void bly_before_lock(void) {
+  bly_self.locks++;
+  atomic_signal_fence(memory_order_seq_cst);
+}
+static inline void bly_after_unlock(void) {
+  atomic_signal_fence(memory_order_seq_cst);
+  bly_self.locks--;
+}
+
 typedef struct bly_registry {
   /* The state of an object that may be entered: this generation, and BLY_OPEN until the seal. */
   alignas(BLY_CACHE_LINE) _Atomic uint32_t open_state;
   /* Settings, which order nothing. */
   _Atomic uint64_t timeout;
   atomic_bool checking, tracking, no_exit_hook;
+  _Atomic(bly_thread *) threads; /* newest first; written under the lock, and publishes them */
 
   /* Guards the graph, the phases, all below, and the tables of kinds, singletons and cleanups. It
    * is never held across a callback or a call to the dynamic loader. */
   alignas(BLY_CACHE_LINE) atomic_bool locked;
   bly_object world;
   bly_link closed; /* closed by force and still held, so that reports and leak checkers see them */
-  bly_thread *threads;
   bly_closer *closers; /* newest first */
   uint64_t visits;
   unsigned finalizers; /* nothing is made while one is closing the world */
@@ -235,24 +252,10 @@ static inline bly_phase bly_phase_of(const bly_object *object) {
   return (bly_phase)(bly_state(object) & BLY_PHASE_MASK);
 }
 static inline bool bly_is_inherited(const bly_object *object) {
-  return (bly_state(object) ^ bly_open_state()) >= BLY_GENERATION_STEP;
+  return BLY_RARELY((bly_state(object) ^ bly_open_state()) >= BLY_GENERATION_STEP);
 }
 
 /* Once the exit hook has finished, foreign code may be gone: nothing opens or closes again. */
-static inline bool bly_is_sealed(void) { return bly_open_state() & BLY_PHASE_MASK; }
-
-/* belay_weak_upgrade, for a handle that this copy of the library made. */
-static inline void *bly_upgrade(void *handle) {
-  bly_object *object = bly_header(handle);
-  if (bly_state(object) != bly_open_state()) return NULL;
-  uint32_t count = atomic_load_explicit(&object->references, memory_order_relaxed);
-  do {
-    if (bly_count_is_released(count)) return NULL;
-    /* Acquires what earlier holders wrote, as if one of them had handed the reference over. */
-  } while (!atomic_compare_exchange_weak_explicit(
-      &object->references, &count, bly_count_is_live(count) ? count + 1 : BLY_SATURATED,
-      memory_order_acquire, memory_order_relaxed));
-  return handle;
-}
+static inline bool bly_is_sealed(void) { return BLY_RARELY(bly_open_state() & BLY_PHASE_MASK); }
 
 #endif

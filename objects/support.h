@@ -11,6 +11,8 @@
 #define BLY_FLATTEN __attribute__((flatten))
 #define BLY_APART __attribute__((noinline))
 #define BLY_COLD __attribute__((cold, noinline))
+#define BLY_USUALLY(condition) __builtin_expect(!!(condition), 1)
+#define BLY_RARELY(condition) __builtin_expect(!!(condition), 0)
 
 /* For declaring a variable that a hot path reads: its address then takes no lookup. */
 #ifdef _WIN32
@@ -34,6 +36,11 @@
 /* The size of the buffer behind belay_last_error. */
 enum { BLY_ERROR_SIZE = 2048 };
 
+/* The first address from `start` on that is a multiple of `alignment`. */
+static inline void *bly_align(void *start, size_t alignment) {
+  return (char *)start + -(uintptr_t)start % alignment;
+}
+
 /* Zeroed memory for `count` items, through the host's allocator. NULL, with the error set for
  * BELAY_OUT_OF_MEMORY, only on failure or overflow: a count of zero gives a block too. */
 void *bly_alloc(size_t count, size_t size);
@@ -41,8 +48,9 @@ void *bly_alloc(size_t count, size_t size);
 void *bly_alloc_raw(size_t count, size_t size);
 /* Zeroed memory that is freed with `handle`, and so outlasts its close. Call it from inside the
  * gate of that or of a dependent. Takes the registry's lock. */
-void *bly_alloc_with(void *handle, size_t size);
+void *bly_alloc_with(void *handle, size_t size, size_t alignment);
 void bly_free(void *block);
+bool bly_has_custom_allocator(void);
 char *bly_strdup(const char *text);
 
 /* Makes room for `needed` items in the array whose pointer is at `array`, at least doubling it.
@@ -56,8 +64,8 @@ static inline bool bly_options_fit(const void *given, size_t size) {
 
 /* Copies a caller's option struct, older or newer than ours, into the `size` bytes at `out`. Fields
  * that it lacks become zero, as all do if it is NULL. One that we lack is refused unless zero. */
-belay_status bly_convert_options(const void *given, void *out, size_t size,
-                                 const char *struct_name);
+BLY_COLD belay_status bly_convert_options(const void *given, void *out, size_t size,
+                                          const char *struct_name);
 static inline belay_status bly_read_options(const void *given, void *out, size_t size,
                                             const char *struct_name) {
   if (!bly_options_fit(given, size)) return bly_convert_options(given, out, size, struct_name);
@@ -71,7 +79,7 @@ void bly_log(belay_log_level level, const char *format, ...) BELAY_PRINTF(2, 3);
 /* Whether a trace is being written, so that a hot path can skip reading the clock. */
 BLY_HIDDEN extern atomic_bool bly_trace_is_on;
 static inline bool bly_tracing(void) {
-  return atomic_load_explicit(&bly_trace_is_on, memory_order_relaxed);
+  return BLY_RARELY(atomic_load_explicit(&bly_trace_is_on, memory_order_relaxed));
 }
 
 /* belay_trace_span on a row of its own, such as a GPU queue's, rather than on this thread's. */

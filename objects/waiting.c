@@ -48,12 +48,12 @@ void bly_contend_for_registry(void) {
 
 void bly_lock_global(bly_mutex *mutex) {
   bly_put_off_cancellation();
-  bly_self.locks++;
+  bly_before_lock();
   bly_lock(mutex);
 }
 
 void bly_unlock_global(bly_mutex *mutex) {
   bly_unlock(mutex);
-  bly_self.locks--;
+  bly_after_unlock();
   bly_allow_cancellation();
 }

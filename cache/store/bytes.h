@@ -20,17 +20,6 @@ static inline bool bly_bytes_equal(bly_bytes a, bly_bytes b) {
   return a.size == b.size && (!a.size || !memcmp(a.data, b.data, a.size));
 }
 
-/* The same for a few words, where calling memcmp would be most of the cost. */
-static inline bool bly_short_bytes_equal(bly_bytes a, bly_bytes b) {
-  enum { WORD = sizeof(uint64_t) };
-  if (a.size != b.size || a.size < WORD) return bly_bytes_equal(a, b);
-  const char *left = a.data, *right = b.data;
-  size_t last = a.size - WORD;
-  for (size_t i = 0; i < last; i += WORD)
-    if (memcmp(left + i, right + i, WORD) != 0) return false;
-  return !memcmp(left + last, right + last, WORD);
-}
-
 /* Copies `bytes` to `*cursor`, moves that past them, and returns the copy. */
 static inline bly_bytes bly_bytes_place(char **cursor, bly_bytes bytes) {
   bly_bytes copy = {*cursor, bytes.size};
