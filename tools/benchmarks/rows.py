@@ -34,7 +34,7 @@ def handle_rows() -> Iterator[tuple[str, Row]]:
     peers = [Peer(entrant("shared_ptr", "retain", 1), 1), Peer(entrant("atomics", "retain", 1))]
     yield "retain", Row(entrant("belay", "retain", 1), peers)
 
-    alone = Contestant("belay, 1 thread", entrant("belay", "enter", 1).command)
+    alone = Contestant("belay, 1 thread", entrant("alone", "enter", 2).command)
     peers = [Peer(entrant("shared_ptr", "retain", 2), 4), Peer(alone, 1)]
     yield "enter/2-threads", Row(entrant("belay", "enter", 2), peers)
 

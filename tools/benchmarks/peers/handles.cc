@@ -6,6 +6,7 @@
 #include <rocksdb/advanced_cache.h>
 #include <rocksdb/cache.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdio>
 #include <map>
@@ -24,6 +25,7 @@ namespace {
 struct Setting {
   int threads;
   uint64_t keys;
+  bool one_at_a_time = false;
 };
 
 // Two threads on one core would not contend.
@@ -41,14 +43,14 @@ void take_own_core(int thread) {
 // thread, because libstdc++ drops its atomics in a process that has no other.
 template <typename Step>
 void serve(const Setting &setting, Step step) {
-  auto round = [&](long count) {
+  auto run_together = [&](int first, int crowd, long count) {
     std::atomic<int> ready = 0;
-    std::vector<std::thread> threads(setting.threads);
+    std::vector<std::thread> threads;
     double start = seconds();
-    for (int i = 0; i < setting.threads; i++) {
-      threads[i] = std::thread([&, i, step] {
+    for (int i = first; i < first + crowd; i++) {
+      threads.emplace_back([&, i, step] {
         take_own_core(i);
-        for (ready++; ready < setting.threads;) std::this_thread::yield();
+        for (ready++; ready < crowd;) std::this_thread::yield();
         uint64_t random = i;
         for (long done = 0; done < count; done++) {
           random = random * 6364136223846793005u + 1;
@@ -57,7 +59,15 @@ void serve(const Setting &setting, Step step) {
       });
     }
     for (std::thread &thread : threads) thread.join();
-    return (seconds() - start) / (counts_processor_time() ? setting.threads : 1);
+    return (seconds() - start) / (counts_processor_time() ? crowd : 1);
+  };
+  auto round = [&](long count) {
+    int crowd = setting.one_at_a_time ? 1 : setting.threads;
+    double slowest = 0;
+    for (int first = 0; first < setting.threads; first += crowd) {
+      slowest = std::max(slowest, run_together(first, crowd, count));
+    }
+    return slowest;
   };
   std::puts("{}");
   serve_rounds(
@@ -123,6 +133,10 @@ void enter_belay(const Setting &setting) {
     return payload == kPayload;
   });
 }
+
+// The same threads on the same cores, which need not be equally fast, but each has the object
+// alone.
+void enter_alone(const Setting &setting) { enter_belay({setting.threads, setting.keys, true}); }
 
 void create_belay(const Setting &setting) {
   serve(setting, [parent = create_thing(nullptr)](uint32_t) {
@@ -291,9 +305,9 @@ int main(int argc, char **argv) {
   const std::map<std::string, void (*)(const Setting &)> contestants = {
       {"retain belay", retain_belay},     {"retain shared_ptr", retain_shared_ptr},
       {"retain atomics", retain_atomics}, {"enter belay", enter_belay},
-      {"create belay", create_belay},     {"create gobject", create_gobject},
-      {"hit belay", hit<BelayCache>},     {"hit rocksdb", hit<ClockCache>},
-      {"hit mutex", hit<MutexCache>},
+      {"enter alone", enter_alone},       {"create belay", create_belay},
+      {"create gobject", create_gobject}, {"hit belay", hit<BelayCache>},
+      {"hit rocksdb", hit<ClockCache>},   {"hit mutex", hit<MutexCache>},
   };
   REQUIRE(argc >= 4);
   auto found = contestants.find(std::string(argv[1]) + " " + argv[2]);
