@@ -418,14 +418,15 @@ static belay_cache_entry *take_offer(belay_cache *cache, bly_offer *offer, bly_b
 
 /* The common request, a hit on a plain key, by the short cut. After NULL, `fetch` starts afresh. It
  * needs no gate: all that it reads outlasts a close. */
-static belay_cache_entry *hit_quickly(belay_cache *cache, bly_bytes key, int tries) {
+static belay_cache_entry *hit_quickly(belay_cache *cache, bly_bytes key, bool tries_all) {
   if (!bly_is_of_type(cache, &bly_cache_type) || BLY_RARELY(!key.data)) return NULL;
   uint64_t hash = bly_index_shortcut_hash(cache->index, key);
-  bly_bucket *bucket = bly_bucket_of(&cache->index->shortcuts, hash);
-  for (uint64_t matches = bly_bucket_matches(bucket, hash); BLY_USUALLY(matches);
-       matches &= matches - 1) {
-    belay_cache_entry *entry = take_offer(cache, bly_first_match(bucket, matches), key);
-    if (BLY_USUALLY(entry) || --tries == 0) return entry;
+  for (unsigned twin = 0; twin <= tries_all; twin++) {
+    bly_bucket *bucket = bly_bucket_of(&cache->index->shortcuts, hash, twin);
+    for (uint64_t left = bly_bucket_matches(bucket, hash); BLY_USUALLY(left); left &= left - 1) {
+      belay_cache_entry *entry = take_offer(cache, bly_first_match(bucket, left), key);
+      if (BLY_USUALLY(entry) || !tries_all) return entry;
+    }
   }
   return NULL;
 }
@@ -441,7 +442,7 @@ BLY_FLATTEN belay_status belay_cache_fetch(belay_cache *cache, const belay_cache
   }
   bool is_plain = !request->fingerprint && !request->session_name;
   if (is_plain && out)
-    *out = hit_quickly(cache, (bly_bytes){request->key, request->key_size}, BLY_BUCKET_WAYS);
+    *out = hit_quickly(cache, (bly_bytes){request->key, request->key_size}, true);
   return out && *out ? BELAY_OK : fetch(cache, request, out);
 }
 
@@ -454,12 +455,12 @@ BLY_APART static belay_status get_slowly(belay_cache *cache, bly_bytes key,
   return belay_cache_fetch(cache, &request, out);
 }
 
-/* Only the likeliest hit is tried here, which leaves no loop and no call to crowd the registers. */
+/* Only the likeliest hit is tried here, so that no loop and no long hash crowds the registers. */
 BLY_FLATTEN belay_status belay_cache_get(belay_cache *cache, const void *key, size_t key_size,
                                          belay_cache_compile_function *compile, void *context,
                                          belay_cache_entry **out) {
   bly_bytes bytes = {key, key_size};
-  belay_cache_entry *entry = out && bly_is_brief(bytes) ? hit_quickly(cache, bytes, 1) : NULL;
+  belay_cache_entry *entry = out && bly_is_brief(bytes) ? hit_quickly(cache, bytes, false) : NULL;
   if (BLY_RARELY(!entry)) return get_slowly(cache, bytes, compile, context, out);
   *out = entry;
   return BELAY_OK;

@@ -203,7 +203,7 @@ TIDY_TEST(keys, of_any_shape_are_nearly_all_found_by_the_short_cut_until_they_go
         cr_assert(!entry || number_of(entry) == number);
         lent += entry && bly_this_thread()->loan == entry;
       }
-      cr_assert(lent >= KEPT * 95 / 100 && lent <= KEPT, "%d with %zu, %zu", lent, size, place);
+      cr_assert(lent >= KEPT * 98 / 100 && lent <= KEPT, "%d with %zu, %zu", lent, size, place);
       cr_assert_eq(stats_of(cache).hits, KEPT);
     }
 }

@@ -11,8 +11,9 @@ belay_status bly_shortcuts_init(bly_shortcuts *shortcuts, void *owner,
 /* Puts `handle` in the way that holds `former`, if there is one. One of them is NULL. */
 static void replace(bly_shortcuts *shortcuts, const void *former, void *handle) {
   uint64_t hash = shortcuts->hash_of(handle ? handle : former);
-  bly_bucket *bucket = bly_bucket_of(shortcuts, hash);
-  for (int way = 0; way < BLY_BUCKET_WAYS; way++) {
+  for (unsigned place = 0; place < 2 * BLY_BUCKET_WAYS; place++) {
+    bly_bucket *bucket = bly_bucket_of(shortcuts, hash, place / BLY_BUCKET_WAYS);
+    unsigned way = place % BLY_BUCKET_WAYS;
     if (bucket->ways[way] != former) continue;
     uint64_t tags = bucket->tags & ~(UINT64_C(0xff) << 8 * way);
     if (handle) tags |= bly_tag_of(hash) << 8 * way;

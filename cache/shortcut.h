@@ -1,8 +1,8 @@
 /* The short way to a resident entry with a plain key. A hit reads one cache line here and one of
  * the entry, and writes to neither: its reference is a loan.
  *
- * Each entry lies in the bucket that its hash picks, unless that was full or memory ran out. So
- * finding nothing here proves nothing, and the index's table decides. */
+ * Each entry lies in the bucket that its hash picks or in that one's twin, unless both were full.
+ * So finding nothing here proves nothing, and the index's table decides. */
 #ifndef BELAY_CACHE_SHORTCUT_H
 #define BELAY_CACHE_SHORTCUT_H
 
@@ -67,8 +67,10 @@ static inline uint64_t bly_shortcut_hash(bly_bytes key) {
 
 static inline uint64_t bly_tag_of(uint64_t hash) { return hash >> 56; }
 
-static inline bly_bucket *bly_bucket_of(bly_shortcuts *shortcuts, uint64_t hash) {
-  size_t offset = hash & atomic_load_explicit(&shortcuts->mask, memory_order_acquire);
+/* `twin` is 0 or 1. */
+static inline bly_bucket *bly_bucket_of(bly_shortcuts *shortcuts, uint64_t hash, unsigned twin) {
+  size_t offset = (hash ^ twin * sizeof(bly_bucket)) &
+                  atomic_load_explicit(&shortcuts->mask, memory_order_acquire);
   return (bly_bucket *)((char *)atomic_load_explicit(&shortcuts->buckets, memory_order_acquire) +
                         offset);
 }

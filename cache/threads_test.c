@@ -309,7 +309,7 @@ static void hits_race_with_finalize(void) {
     bly_index *index = cache->index;
     CHECK(bly_epoch_find_reader(&index->epoch, bly_thread_index()));
     uint64_t hash = bly_index_shortcut_hash(index, (bly_bytes){&plan.number, sizeof plan.number});
-    CHECK(!bly_bucket_of(&index->shortcuts, hash)->ways[0]);
+    CHECK(!bly_bucket_of(&index->shortcuts, hash, 0)->ways[0]);
   }
 }
 
