@@ -1,5 +1,6 @@
 """Runs Belay and its peers in turns on the same work, checks every result, and prints each peer's
-time over Belay's: the median of the rounds, and the middle half of them."""
+time over Belay's: the median of the rounds, and the middle half of them. A median under its target
+is "level" if that spread reaches the target."""
 
 import argparse
 import json
@@ -137,7 +138,8 @@ class Bench:
         if not self.comparisons:
             print_heading(widths, "Row", "Peer", "Belay", "Peer took", "Ratio", "Spread", "Target")
         self.comparisons.append(result)
-        verdict = "holds" if result.holds else "SHORT"
+        is_level = result.ratio_quartiles[1] >= (result.target or 0)
+        verdict = "holds" if result.holds else "level" if is_level else "SHORT"
         print_line(
             widths,
             result.row,

@@ -35,7 +35,8 @@ def handle_rows() -> Iterator[tuple[str, Row]]:
     yield "retain", Row(entrant("belay", "retain", 1), peers)
 
     alone = Contestant("belay, 1 thread", entrant("alone", "enter", 2).command)
-    peers = [Peer(entrant("shared_ptr", "retain", 2), 4), Peer(alone, 1)]
+    apart = Contestant("belay, 2 objects", entrant("apart", "enter", 2).command)
+    peers = [Peer(entrant("shared_ptr", "retain", 2), 4), Peer(alone, 1), Peer(apart)]
     yield "enter/2-threads", Row(entrant("belay", "enter", 2), peers)
 
     crowds = {"1-thread": 1, "2-threads": 2}

@@ -39,16 +39,16 @@ void take_own_core(int thread) {
   REQUIRE(pthread_setaffinity_np(pthread_self(), sizeof own, &own) == 0);
 }
 
-// `step` takes a random number, and says whether its result was right. It never runs on the main
+// A step takes a random number, and says whether its result was right. It never runs on the main
 // thread, because libstdc++ drops its atomics in a process that has no other.
-template <typename Step>
-void serve(const Setting &setting, Step step) {
+template <typename MakeStep>
+void serve_each(const Setting &setting, MakeStep step_for_thread) {
   auto run_together = [&](int first, int crowd, long count) {
     std::atomic<int> ready = 0;
     std::vector<std::thread> threads;
     double start = seconds();
     for (int i = first; i < first + crowd; i++) {
-      threads.emplace_back([&, i, step] {
+      threads.emplace_back([&, i, step = step_for_thread(i)] {
         take_own_core(i);
         for (ready++; ready < crowd;) std::this_thread::yield();
         uint64_t random = i;
@@ -73,6 +73,11 @@ void serve(const Setting &setting, Step step) {
   serve_rounds(
       [](void *self, long count) { return (*static_cast<decltype(round) *>(self))(count); },
       &round);
+}
+
+template <typename Step>
+void serve(const Setting &setting, Step step) {
+  serve_each(setting, [&](int) { return step; });
 }
 
 // ---- Objects ----
@@ -125,14 +130,26 @@ void retain_atomics(const Setting &setting) {
   });
 }
 
-void enter_belay(const Setting &setting) {
-  serve(setting, [thing = create_thing(nullptr)](uint32_t) {
-    if (belay_enter(thing, &thing_type)) return false;
-    int payload = use(thing);
-    belay_leave(thing);
-    return payload == kPayload;
+inline bool enter_and_use(void *thing) {
+  if (belay_enter(thing, &thing_type)) return false;
+  int payload = use(thing);
+  belay_leave(thing);
+  return payload == kPayload;
+}
+
+// Each thread takes the next of `count` objects.
+void enter_some(const Setting &setting, size_t count) {
+  std::vector<void *> things(count);
+  for (void *&thing : things) thing = create_thing(nullptr);
+  serve_each(setting, [&](int thread) {
+    return [thing = things[thread % count]](uint32_t) { return enter_and_use(thing); };
   });
 }
+
+void enter_belay(const Setting &setting) { enter_some(setting, 1); }
+
+// Nothing is shared, so this shows what the machine itself makes of two busy cores.
+void enter_apart(const Setting &setting) { enter_some(setting, setting.threads); }
 
 // The same threads on the same cores, which need not be equally fast, but each has the object
 // alone.
@@ -305,9 +322,10 @@ int main(int argc, char **argv) {
   const std::map<std::string, void (*)(const Setting &)> contestants = {
       {"retain belay", retain_belay},     {"retain shared_ptr", retain_shared_ptr},
       {"retain atomics", retain_atomics}, {"enter belay", enter_belay},
-      {"enter alone", enter_alone},       {"create belay", create_belay},
-      {"create gobject", create_gobject}, {"hit belay", hit<BelayCache>},
-      {"hit rocksdb", hit<ClockCache>},   {"hit mutex", hit<MutexCache>},
+      {"enter alone", enter_alone},       {"enter apart", enter_apart},
+      {"create belay", create_belay},     {"create gobject", create_gobject},
+      {"hit belay", hit<BelayCache>},     {"hit rocksdb", hit<ClockCache>},
+      {"hit mutex", hit<MutexCache>},
   };
   REQUIRE(argc >= 4);
   auto found = contestants.find(std::string(argv[1]) + " " + argv[2]);
