@@ -26,7 +26,7 @@ static inline bool bly_may_lend(void) {
 }
 
 /* These alternate, and the lender keeps its reference until after the second. Withdrawing must be
- * sequentially consistent. Neither takes a lock or runs a callback. */
+ * sequentially consistent. Neither waits, takes a lock or runs a callback. */
 void bly_lend(void *handle);
 void bly_recall(void *handle);
 
@@ -36,10 +36,12 @@ typedef _Atomic(void *) bly_offer;
 /* Gives up a loan or a reference, whichever it has become. */
 BLY_COLD void bly_cancel_loan(bly_thread *thread, void *handle);
 
+/* A thread keeps one loan. This moves the last one to its object's count, and notes the next. */
 void bly_settle_and_borrow(bly_thread *thread, void *handle);
 
 /* Takes up a handle that was on offer a moment ago, and may be freed by now. True if it still is
- * on offer: the caller then has a reference. */
+ * on offer: the caller then has a reference. In a race with a recall, this may make the last
+ * release that the recalling thread would have made. */
 static inline bool bly_borrow(bly_thread *thread, bly_offer *offer, void *handle) {
   if (BLY_RARELY(atomic_load_explicit(&thread->loan, memory_order_relaxed))) {
     bly_settle_and_borrow(thread, handle);

@@ -5,7 +5,7 @@
  * released by a thread that has no loan. Whatever the order, the object is freed once, and never
  * while it is held. Memory is sequentially consistent here, as the code's barriers make it.
  *
- * Each -DBROKEN_... removes one step that the protocol needs, and must be caught. */
+ * Each -DBROKEN_... removes or moves a step that the protocol needs, and must be caught. */
 
 #define THREADS 2
 #ifdef BROKEN_BIAS
@@ -16,7 +16,7 @@
 
 short references = 1 + BIAS;
 bool offered = true, freed;
-bool loan[THREADS], settling[THREADS];
+bool loan[THREADS], cover[THREADS];
 byte held; /* references that borrowers may use */
 
 inline lower_count() {
@@ -43,15 +43,20 @@ inline release() {
 
 /* The handle was read from the offer at any earlier time. */
 inline borrow() {
-#ifndef BROKEN_SETTLING
-  settling[me] = loan[me];
+#ifndef BROKEN_COVER
+  covered = loan[me];
 #endif
+  cover[me] = covered;
   d_step { was_lent = loan[me]; loan[me] = true }
   if
   :: was_lent -> d_step { assert(!freed); references++ }
   :: else
   fi;
-  settling[me] = false;
+  d_step { was_lent = cover[me]; cover[me] = false }
+  if
+  :: covered && !was_lent -> release()
+  :: else
+  fi;
 #ifdef BROKEN_CONFIRMATION
   confirmed = true;
 #else
@@ -72,7 +77,7 @@ inline let_go() {
 }
 
 proctype borrower(byte me) {
-  bool was_lent, confirmed;
+  bool was_lent, covered, confirmed;
   byte mine;
   borrow();
   if
@@ -86,12 +91,21 @@ proctype borrower(byte me) {
   od
 }
 
+inline claim(slot) {
+  d_step { loans = loans + slot; slot = false }
+}
+
 proctype lender() {
   byte loans, thread;
   offered = false;
   for (thread : 0 .. THREADS - 1) {
-    d_step { loans = loans + loan[thread]; loan[thread] = false }
-    !settling[thread]
+#ifdef BROKEN_ORDER
+    claim(cover[thread]);
+    claim(loan[thread])
+#else
+    claim(loan[thread]);
+    claim(cover[thread])
+#endif
   }
   references = references + loans - BIAS;
   lower_count()

@@ -124,18 +124,19 @@ static void a_release_too_many_frees_nothing(void) {
   CHECK(open_count == 1 && !belay_close(good));
 }
 
-/* As when a signal handler calls `exit` in the middle of a borrow. */
-static void a_recall_that_cannot_tell_the_count_frees_nothing(void) {
+/* Its thread is held up, or has called `exit` from a signal handler. */
+static void a_recall_counts_a_loan_that_is_being_settled_and_does_not_wait(void) {
   void *good = offers[0];
-  bly_this_thread()->settling = good;
+  bly_this_thread()->cover = good;
   withdraw(offers);
-  bly_this_thread()->settling = NULL;
-  CHECK(open_count == 1 && !belay_close(good));
+  CHECK(open_count == 1 && count_of(good) == 1 && !bly_this_thread()->cover);
+  belay_release(good);
 }
 
 static void a_child_may_release_its_parents_loan_and_take_its_own(void) {
   void *good = borrow(offers);
   if (fork() == 0) {
+    CHECK(!bly_this_thread()->loan);
     belay_release(good);
     put_on_offer(&offers[1]);
     belay_release(borrow(&offers[1]));
@@ -192,11 +193,11 @@ int main(void) {
       another_thread_may_release_a_loan,
       a_loan_outlasts_its_thread_and_passes_to_the_next,
       a_release_too_many_frees_nothing,
-      a_recall_that_cannot_tell_the_count_frees_nothing,
+      a_recall_counts_a_loan_that_is_being_settled_and_does_not_wait,
       a_child_may_release_its_parents_loan_and_take_its_own,
       borrowers_race_with_recalls,
   };
-  belay_set_deadline(BELAY_FOREVER);
+  belay_set_deadline(1); /* no loan depends on it */
   for (size_t i = 0; i < BLY_COUNT(cases); i++) {
     fprintf(stderr, "case %zu\n", i);
     put_on_offer(offers);

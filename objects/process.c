@@ -125,7 +125,7 @@ void bly_after_fork(bool in_child) {
     bly_the.finalizers = 0;
     bly_the.closers = NULL;
     for (bly_thread *thread = bly_the.threads; thread; thread = thread->next) {
-      thread->loan = thread->settling = NULL; /* either may be stale, with no thread to see to it */
+      thread->loan = thread->cover = NULL; /* either may be stale, with no thread to see to it */
       if (thread != bly_self.thread) bly_thread_reset(thread);
     }
     bly_cleanups_after_fork();

@@ -125,7 +125,7 @@ struct bly_object {
   bool abandoned : 1; /* a forced close gave up on it, for `obstacle` */
   uint8_t obstacle : 3;
 
-  bool lendable;          /* immutable, as is */
+  bool lendable;          /* immutable, as is `spare_size` */
   uint8_t spare_size;     /* of its block, in edge alignments; zero if that cannot be a spare */
   atomic_bool opened;     /* `open` succeeded; releases what it wrote */
   _Atomic uint32_t state; /* written under the lock */
@@ -145,8 +145,8 @@ typedef struct bly_thread {
   bly_object *released_inside; /* last releases that wait for it to leave the gate */
   bly_object *spare;           /* a block for its next object; it outlasts the thread */
 
-  _Atomic(void *) loan, settling; /* see loan.h; they outlast the thread */
-  struct bly_thread *next;        /* immutable, as is `index` */
+  _Atomic(void *) loan, cover; /* see loan.h; they outlast the thread */
+  struct bly_thread *next;     /* immutable, as is `index` */
   uint32_t index;
   bool in_use; /* guarded by the registry's lock */
   bly_gate_slot first_slots[16];
