@@ -51,6 +51,7 @@ belay_unit_test(
         "index_test.c",
         "persist_test.c",
         "serving_test.c",
+        "shortcut_test.c",
     ],
     deps = [
         "//cache/testing",

@@ -421,7 +421,7 @@ static belay_cache_entry *take_offer(belay_cache *cache, bly_offer *offer, bly_b
 static belay_cache_entry *hit_quickly(belay_cache *cache, bly_bytes key, bool tries_all) {
   if (!bly_is_of_type(cache, &bly_cache_type) || BLY_RARELY(!key.data)) return NULL;
   uint64_t hash = bly_index_shortcut_hash(cache->index, key);
-  for (unsigned twin = 0; twin <= tries_all; twin++) {
+  for (unsigned twin = 0; twin < (tries_all ? 2 : 1); twin++) {
     bly_bucket *bucket = bly_bucket_of(&cache->index->shortcuts, hash, twin);
     for (uint64_t left = bly_bucket_matches(bucket, hash); BLY_USUALLY(left); left &= left - 1) {
       belay_cache_entry *entry = take_offer(cache, bly_first_match(bucket, left), key);

@@ -185,29 +185,6 @@ TIDY_TEST(keys, that_collide_and_differ_in_any_one_byte_stay_apart) {
   }
 }
 
-/* Only the short cut gives a loan. */
-TIDY_TEST(keys, of_any_shape_are_nearly_all_found_by_the_short_cut_until_they_go) {
-  enum { KEPT = 1000 };
-  for (size_t size = 4; size <= 20; size += 4)
-    for (size_t place = 0; place < size; place += 2) {
-      BELAY_AUTO belay_cache *cache = make_cache(KEPT, NULL);
-      int lent = 0;
-      for (int i = 0; i < 5 * KEPT; i++) {
-        bool compiles = i < 3 * KEPT; /* then the last two thousand again */
-        uint16_t number = (uint16_t)(compiles ? i : i - 2 * KEPT);
-        char key[20] = {0};
-        memcpy(key + place, &number, sizeof number);
-        BELAY_AUTO belay_cache_entry *entry = NULL;
-        belay_cache_get(cache, key, size, compiles ? compile_toy : NULL,
-                        &(recipe){.number = number, .cost = 1}, &entry);
-        cr_assert(!entry || number_of(entry) == number);
-        lent += entry && bly_this_thread()->loan == entry;
-      }
-      cr_assert(lent >= KEPT * 98 / 100 && lent <= KEPT, "%d with %zu, %zu", lent, size, place);
-      cr_assert_eq(stats_of(cache).hits, KEPT);
-    }
-}
-
 TIDY_TEST(keys, are_bytes_so_zeros_differ_and_a_nan_equals_itself) {
   BELAY_AUTO belay_cache *cache = make_cache(100, NULL);
   const float keys[] = {0.0f, -0.0f, __builtin_nanf(""), __builtin_nanf("")};

@@ -2,10 +2,10 @@
  *
  *     holder --> cache --> index <-- entry --> values            (--> depends on)
  *
- * An entry is an object, and its reference count is its pin count. The index finds entries through
- * weak references, and owns one reference to each resident entry. To evict is to give that up: the
- * entry is then "marked", and its close callback takes it out when its last user lets go, or when
- * one of its values is closed by force.
+ * An entry is an object, and each reference to it, counted or on loan, is a pin. The index finds
+ * entries through weak references, and owns one reference to each resident entry. To evict is to
+ * give that up: the entry is then "marked", and its close callback takes it out when its last user
+ * lets go, or when one of its values is closed by force.
  *
  * The index and the entries would keep each other open for ever, so the handle that users hold is a
  * separate object, the cache. Closing it evicts everything, and the index goes with the last entry.

@@ -1,5 +1,5 @@
 /* The short way to a resident entry with a plain key. A hit reads one cache line here and one of
- * the entry, and writes to neither: its reference is a loan.
+ * the entry. Its reference is a loan, so it writes to the entry only to renew an old stamp.
  *
  * Each entry lies in the bucket that its hash picks or in that one's twin, unless both were full.
  * So finding nothing here proves nothing, and the index's table decides. */

@@ -1,13 +1,13 @@
 /* Usage: stress_test [ROUNDS]
- * Threads race lookups, compiles, evictions, revivals, pins and lost devices, until a finalize, a
- * close or their own releases end the round. */
+ * Threads race lookups, compiles, evictions, revivals, pins, hand-overs and lost devices, until a
+ * finalize, a close or their own releases end the round. */
 #include <inttypes.h>
 #include <pthread.h>
 #include <sched.h>
 
 #include "cache/testing/toy.h"
 
-enum { THREADS = 6, KEYS = 48, BUDGET = 100, STEPS = 1500, HANDLES = 4 };
+enum { THREADS = 10, KEYS = 48, BUDGET = 100, STEPS = 1500, HANDLES = 4 };
 
 typedef struct worker {
   pthread_t thread;
@@ -23,6 +23,8 @@ typedef struct job {
   recipe plan;
   worker *owner;
 } job;
+
+static _Atomic(belay_cache_entry *) handed_on;
 
 static bool one_in(worker *self, uint64_t odds) { return random_below(&self->random, odds) == 0; }
 
@@ -72,7 +74,10 @@ static void request(worker *self, belay_cache_entry **slot) {
     wanted.session = wanted.session_name = session;
   }
   belay_cache_entry *entry;
-  belay_status status = belay_cache_fetch(self->cache, &wanted, &entry);
+  int64_t brief = key;
+  belay_status status =
+      key % 3 == 1 ? belay_cache_get(self->cache, &brief, sizeof brief, compile, &work, &entry)
+                   : belay_cache_fetch(self->cache, &wanted, &entry);
   if (status == BELAY_COMPILE_ERROR || status == BELAY_TIMEOUT || !succeeded(status)) return;
   CHECK(number_of(entry) == key);
   replace(slot, entry);
@@ -122,6 +127,8 @@ static void step(worker *self) {
       belay_release(self->device);
       succeeded(toy_create(-1, NULL, &self->device));
       break;
+    case 8:
+    case 9: *slot = atomic_exchange(&handed_on, *slot); break;
     default: request(self, slot);
   }
 }
@@ -156,6 +163,7 @@ static void run_round(long round, belay_cache_stats *totals) {
   if (round % 3 == 1) CHECK_OK(belay_close(cache));
   belay_release(cache);
   for (int i = 0; i < THREADS; i++) CHECK(!pthread_join(workers[i].thread, NULL));
+  belay_release(atomic_exchange(&handed_on, NULL));
   check_all_released();
 }
 

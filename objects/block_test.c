@@ -5,6 +5,7 @@
 
 #include "objects/gate.h"
 #include "objects/loan.h"
+#include "objects/registry.h"
 #include "objects/testing/check.h"
 
 #ifdef __SANITIZE_ADDRESS__
@@ -89,6 +90,19 @@ static void slabs_are_refilled_and_then_freed(void) {
   for (size_t i = 0; i < MANY; i++) belay_release(objects[i]);
   CHECK(mallinfo2().uordblks == empty);
 }
+
+/* As after a signal handler has called `exit` under the registry's lock. */
+static void a_free_after_the_seal_takes_no_lock(void) {
+  char *object = make(SMALL, true, 0);
+  belay_weak weak = belay_weak_create(object);
+  belay_release(object);
+  size_t before = mallinfo2().uordblks;
+  bly_lock_registry();
+  bly_seal();
+  belay_weak_release(weak);
+  bly_unlock_registry();
+  CHECK(mallinfo2().uordblks == before);
+}
 #endif
 
 int main(void) {
@@ -99,6 +113,7 @@ int main(void) {
 #elif !defined(__SANITIZE_THREAD__)
   a_thread_keeps_its_last_block();
   slabs_are_refilled_and_then_freed();
+  a_free_after_the_seal_takes_no_lock();
 #endif
   return 0;
 }
