@@ -1,6 +1,5 @@
 """Runs Belay and its peers in turns on the same work, checks every result, and prints each peer's
-time over Belay's: the median of the rounds, and the middle half of them. A median under its target
-is "level" if that spread reaches the target."""
+time over Belay's: the median of the rounds, and the middle half of them."""
 
 import argparse
 import json
@@ -29,7 +28,7 @@ class Comparison:
     ratio: float
     ratio_quartiles: tuple[float, float]
     target: float | None
-    holds: bool
+    verdict: str | None
     belay_error: float
     peer_error: float
 
@@ -127,7 +126,7 @@ class Bench:
                     ratio=ratio,
                     ratio_quartiles=(low, high),
                     target=peer.target,
-                    holds=ratio >= (peer.target or 0),
+                    verdict=peer.verdict(ratio),
                     belay_error=errors[0],
                     peer_error=error,
                 )
@@ -138,8 +137,6 @@ class Bench:
         if not self.comparisons:
             print_heading(widths, "Row", "Peer", "Belay", "Peer took", "Ratio", "Spread", "Target")
         self.comparisons.append(result)
-        is_level = result.ratio_quartiles[1] >= (result.target or 0)
-        verdict = "holds" if result.holds else "level" if is_level else "SHORT"
         print_line(
             widths,
             result.row,
@@ -148,7 +145,7 @@ class Bench:
             duration(result.peer_seconds),
             f"{result.ratio:.2f}",
             "{:.2f} to {:.2f}".format(*result.ratio_quartiles),
-            f"{result.target:.2g}: {verdict}" if result.target else "",
+            f"{result.target:.2g}: {result.verdict}" if result.target else "",
         )
 
     def measure(self, name: str, contestant: Contestant, manifest: Path) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import networks
 from bench import take_turns
-from rows import ADD
+from rows import ADD, Peer
 from workers import Contestant, Failure, ready, whole_process
 
 
@@ -33,6 +33,13 @@ class Checks(unittest.TestCase):
         for body, message in faults.items():
             with self.subTest(body), self.assertRaisesRegex(Failure, message):
                 whole_process(self.adder(body))
+
+    def test_only_a_peer_with_noise_can_be_level(self) -> None:
+        other = Peer(self.adder(ADD.body), 1)
+        itself = replace(other, noise=0.03)
+        ratios = 0.9, 0.99, 1.01, 1.1
+        self.assertEqual([*map(other.verdict, ratios)], ["short", "short", "holds", "holds"])
+        self.assertEqual([*map(itself.verdict, ratios)], ["short", "level", "level", "holds"])
 
     def test_a_model_has_every_figure(self) -> None:
         chain = networks.prepare_chain(3, self.folder).with_environment(**os.environ)

@@ -18,6 +18,14 @@ LAVAPIPE_26 = "lavapipe26"
 class Peer:
     contestant: Contestant
     target: float | None = None  # the least that its time over Belay's may be
+    noise: float = 0  # for Belay against itself, where the best outcome is a tie
+
+    def verdict(self, ratio: float) -> Literal["holds", "level", "short"] | None:
+        if self.target is None:
+            return None
+        if abs(ratio - self.target) < self.noise:
+            return "level"
+        return "holds" if ratio >= self.target else "short"
 
 
 @dataclass(frozen=True)
@@ -36,7 +44,7 @@ def handle_rows() -> Iterator[tuple[str, Row]]:
 
     alone = Contestant("belay, 1 thread", entrant("alone", "enter", 2).command)
     apart = Contestant("belay, 2 objects", entrant("apart", "enter", 2).command)
-    peers = [Peer(entrant("shared_ptr", "retain", 2), 4), Peer(alone, 1), Peer(apart)]
+    peers = [Peer(entrant("shared_ptr", "retain", 2), 4), Peer(alone, 1, noise=0.03), Peer(apart)]
     yield "enter/2-threads", Row(entrant("belay", "enter", 2), peers)
 
     crowds = {"1-thread": 1, "2-threads": 2}

@@ -59,15 +59,17 @@ void serve_each(const Setting &setting, MakeStep step_for_thread) {
       });
     }
     for (std::thread &thread : threads) thread.join();
-    return (seconds() - start) / (counts_processor_time() ? crowd : 1);
+    return seconds() - start;
   };
   auto round = [&](long count) {
     int crowd = setting.one_at_a_time ? 1 : setting.threads;
-    double slowest = 0;
+    double slowest = 0, sum = 0;
     for (int first = 0; first < setting.threads; first += crowd) {
-      slowest = std::max(slowest, run_together(first, crowd, count));
+      double took = run_together(first, crowd, count);
+      slowest = std::max(slowest, took);
+      sum += took;
     }
-    return slowest;
+    return counts_processor_time() ? sum / setting.threads : slowest;
   };
   std::puts("{}");
   serve_rounds(
