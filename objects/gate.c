@@ -70,7 +70,7 @@ static bly_thread *take_thread_record(void) {
     thread->next = bly_the.threads;
     thread->index = thread->next ? thread->next->index + 1 : 0;
     bly_the.threads = thread;
-    if (!thread->next) bly_decide_on_reuse();
+    if (!thread->next) bly_decide_on_reuse(); /* by now the allocator cannot be replaced */
   }
   thread->in_use = true;
   return thread;

@@ -16,6 +16,12 @@
 #endif
 #endif
 
+#ifdef __GNUC__
+#define BELAY_COLD __attribute__((__cold__))
+#else
+#define BELAY_COLD
+#endif
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -53,8 +59,8 @@ BELAY_API const char *belay_last_error(void);
 
 /* Sets this thread's message and returns `status`: the way for a callback to fail. An argument
  * may be belay_last_error() itself. A message is cut at 2,047 bytes. */
-BELAY_API belay_status belay_fail(belay_status status, const char *format, ...) BELAY_PRINTF(2, 3)
-    __attribute__((__cold__));
+BELAY_API BELAY_COLD belay_status belay_fail(belay_status status, const char *format, ...)
+    BELAY_PRINTF(2, 3);
 
 /* The version of the library that is running, which may be newer than BELAY_VERSION. */
 BELAY_API const char *belay_version(void);
