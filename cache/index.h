@@ -125,7 +125,7 @@ void bly_index_unlock(bly_index *index);
 /* As bly_index_hit. After NULL, the key is free to insert. */
 belay_cache_entry *bly_index_use(bly_index *index, const bly_key *key);
 
-/* Lends the entry, or NULL. It may be closing. */
+/* The entry, with no new reference, or NULL. It may be closing. */
 belay_cache_entry *bly_index_find_id(bly_index *index, uint64_t id);
 
 /* Makes `entry` the newest, and evicts to fit it. */

@@ -8,10 +8,14 @@
 #include "objects/testing/expect.h"
 #include "objects/testing/probe.h"
 
+static bool is_on_loan(const belay_cache_entry *entry) {
+  return entry && *bly_loan_for(bly_this_thread(), entry) == entry;
+}
+
 static belay_cache_entry *borrow(belay_cache *cache, int number) {
   touch(cache, number, 1);
   belay_cache_entry *entry = hold(cache, number, 1);
-  cr_assert_eq(bly_this_thread()->loan, entry);
+  cr_assert(is_on_loan(entry));
   return entry;
 }
 
@@ -43,13 +47,23 @@ TIDY_TEST(shortcuts, end_when_a_close_reaches_the_entry) {
   belay_leave(entry);
 }
 
+TIDY_TEST(shortcuts, give_way_to_the_count_for_a_second_hold) {
+  BELAY_AUTO belay_cache *cache = make_cache(10, NULL);
+  belay_cache_entry *first = borrow(cache, 1), *second = hold(cache, 1, 1);
+  CHECK_OK(belay_cache_clear(cache));
+  belay_release(first);
+  cr_assert(second == first && toys_open == 1 && stats_of(cache).hits == 2);
+  belay_release(second);
+  cr_assert_eq(toys_open, 0);
+}
+
 TIDY_TEST(shortcuts, leave_the_leak_report_as_it_would_be) {
   BELAY_AUTO belay_cache *cache = make_cache(10, NULL);
   BELAY_AUTO belay_cache_entry *entry = borrow(cache, 1);
   char *on_loan = strdup(probe_report(BELAY_REPORT_LEAKS));
   assert_contains(on_loan, "held by 2 unreleased references");
   belay_release(belay_retain(entry)); /* which returns the loan, and leaves a counted reference */
-  cr_assert_null(bly_this_thread()->loan);
+  cr_assert_not(is_on_loan(entry));
   cr_assert_str_eq(probe_report(BELAY_REPORT_LEAKS), on_loan);
   free(on_loan);
 }
@@ -86,7 +100,7 @@ TIDY_TEST(shortcuts, find_nearly_all_keys_of_any_shape_until_they_go) {
         belay_cache_get(cache, key, size, compiles ? compile_toy : NULL,
                         &(recipe){.number = number, .cost = 1}, &entry);
         cr_assert(!entry || number_of(entry) == number);
-        lent += entry && bly_this_thread()->loan == entry;
+        lent += is_on_loan(entry);
       }
       cr_assert(lent >= KEPT * 98 / 100 && lent <= KEPT, "%d with %zu, %zu", lent, size, place);
       cr_assert_eq(stats_of(cache).hits, KEPT);

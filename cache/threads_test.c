@@ -307,9 +307,10 @@ static void hits_race_with_finalize(void) {
 
     /* What a hit reads that was held up for the whole of the close. */
     bly_index *index = cache->index;
-    CHECK(bly_epoch_find_reader(&index->epoch, bly_thread_index()));
+    CHECK(bly_epoch_find_reader(&index->epoch, bly_thread_index())->hits == 0);
     uint64_t hash = bly_index_shortcut_hash(index, (bly_bytes){&plan.number, sizeof plan.number});
-    CHECK(!bly_bucket_of(&index->shortcuts, hash, 0)->ways[0]);
+    for (int way = 0; way < BLY_BUCKET_WAYS; way++)
+      CHECK(!bly_bucket_of(&index->shortcuts, hash, 0)->ways[way]);
   }
 }
 

@@ -2,7 +2,7 @@
 
 #include "objects/registry.h"
 
-/* Far more than there can be threads, each of which has two loans at most. */
+/* Far more than there can be threads, each of which has one loan of an object at most. */
 enum { BIAS = 1 << 28 };
 
 /* The lender's reference keeps the count above zero, unless someone has released too often. Then
@@ -17,29 +17,16 @@ static void add_to_count(bly_object *object, int32_t amount) {
 
 void bly_lend(void *handle) { add_to_count(bly_header(handle), BIAS); }
 
-/* The last loan may have been handed on and released, and then only the bias keeps its object. So
- * a second loan covers it until it is in the count. */
-void bly_settle_and_borrow(bly_thread *thread, void *handle) {
-  void *last = atomic_load_explicit(&thread->loan, memory_order_relaxed);
-  atomic_store_explicit(&thread->cover, last, memory_order_release);
-  belay_retain(atomic_exchange(&thread->loan, handle)); /* NULL if a recall has counted it */
-  if (!atomic_exchange(&thread->cover, NULL)) belay_release(last);
-}
-
 void bly_cancel_loan(bly_thread *thread, void *handle) {
   if (!bly_return_loan(thread, handle)) belay_release(handle); /* a recall has counted it */
-}
-
-static bool claim(_Atomic(void *) *loan, void *handle) {
-  return atomic_load(loan) == handle && atomic_compare_exchange_strong(loan, &handle, NULL);
 }
 
 void bly_recall(void *handle) {
   int32_t loans = 0;
   for (bly_thread *thread = bly_the.threads; thread; thread = thread->next) {
-    /* In this order: a loan that is missed because it is being settled has its cover by then. */
-    loans += claim(&thread->loan, handle);
-    loans += claim(&thread->cover, handle);
+    bly_loan *loan = bly_loan_for(thread, handle);
+    void *found = atomic_load(loan);
+    loans += found == handle && atomic_compare_exchange_strong(loan, &found, NULL);
   }
   add_to_count(bly_header(handle), loans - BIAS);
 }
@@ -48,7 +35,7 @@ uint32_t bly_count_references(bly_object *object) {
   uint32_t count = atomic_load(&object->references);
   if (!object->lendable || !bly_count_is_live(count) || count < BIAS / 2) return count;
   for (bly_thread *thread = bly_the.threads; thread; thread = thread->next) {
-    count += atomic_load(&thread->loan) == bly_handle(object);
+    count += atomic_load(bly_loan_for(thread, bly_handle(object))) == bly_handle(object);
   }
   return count > BIAS ? count - BIAS : 1;
 }

@@ -36,18 +36,20 @@ typedef _Atomic(void *) bly_offer;
 /* Gives up a loan or a reference, whichever it has become. */
 BLY_COLD void bly_cancel_loan(bly_thread *thread, void *handle);
 
-/* A thread keeps one loan. This moves the last one to its object's count, and notes the next. */
-void bly_settle_and_borrow(bly_thread *thread, void *handle);
+/* The one place where a thread can note this handle. */
+static inline bly_loan *bly_loan_for(bly_thread *thread, const void *handle) {
+  return &thread->loans[(uintptr_t)handle / BLY_CACHE_LINE % BLY_COUNT(thread->loans)];
+}
 
-/* Takes up a handle that was on offer a moment ago, and may be freed by now. True if it still is
- * on offer: the caller then has a reference. In a race with a recall, this may make the last
- * release that the recalling thread would have made. */
+/* Takes up a handle that was on offer a moment ago, and may be freed by now. True if it still is on
+ * offer and its place was vacant: the caller then has a reference. In a race with a recall, this
+ * may make the last release, which the recalling thread could as well have made. */
 static inline bool bly_borrow(bly_thread *thread, bly_offer *offer, void *handle) {
-  if (BLY_RARELY(atomic_load_explicit(&thread->loan, memory_order_relaxed))) {
-    bly_settle_and_borrow(thread, handle);
-  } else {
-    atomic_store(&thread->loan, handle);
-  }
+  bly_loan *loan = bly_loan_for(thread, handle);
+  /* An earlier loan stays until it is returned or recalled. It cannot move to its object's count:
+   * it may have been handed on and released, and then nothing here keeps that object. */
+  if (BLY_RARELY(atomic_load_explicit(loan, memory_order_relaxed))) return false;
+  atomic_store(loan, handle);
   if (atomic_load(offer) == handle) return true;
   bly_cancel_loan(thread, handle);
   return false;
@@ -55,12 +57,12 @@ static inline bool bly_borrow(bly_thread *thread, bly_offer *offer, void *handle
 
 /* For belay_release. False if this thread has no loan of the handle. */
 static inline bool bly_return_loan(bly_thread *thread, const void *handle) {
+  if (BLY_RARELY(!thread)) return false;
+  bly_loan *loan = bly_loan_for(thread, handle);
   /* Acquires a recall: it may have counted a stale handle as a newer object at that address. */
-  if (BLY_RARELY(!thread || atomic_load_explicit(&thread->loan, memory_order_acquire) != handle)) {
-    return false;
-  }
+  if (BLY_RARELY(atomic_load_explicit(loan, memory_order_acquire) != handle)) return false;
   /* Orders this thread's use before the recall, and so before the close. */
-  return BLY_USUALLY(atomic_exchange(&thread->loan, NULL));
+  return BLY_USUALLY(atomic_exchange(loan, NULL));
 }
 
 /* For reports: the count, with the loans and without the bias. */

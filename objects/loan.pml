@@ -1,11 +1,11 @@
 /* How borrowers, releases and a recall meet (loan.h), for the Spin model checker.
  *
  * A lender offers an object, withdraws it, recalls the loans and releases it. Meanwhile each of two
- * threads borrows it twice. A reference may stay with its borrower past the second loan, or be
- * released by a thread that has no loan. Whatever the order, the object is freed once, and never
- * while it is held. Memory is sequentially consistent here, as the code's barriers make it.
+ * threads takes it twice, on loan or counted. It may keep the first past the second, or hand either
+ * to a thread that has no loan. Whatever the order, the object is freed once, and never while it is
+ * held. Memory is sequentially consistent here, as the code's barriers make it.
  *
- * Each -DBROKEN_... removes or moves a step that the protocol needs, and must be caught. */
+ * Each -DBROKEN_... removes one step that the protocol needs, and must be caught. */
 
 #define THREADS 2
 #ifdef BROKEN_BIAS
@@ -16,7 +16,7 @@
 
 short references = 1 + BIAS;
 bool offered = true, freed;
-bool loan[THREADS], cover[THREADS];
+bool loan[THREADS];
 byte held; /* references that borrowers may use */
 
 inline lower_count() {
@@ -43,20 +43,7 @@ inline release() {
 
 /* The handle was read from the offer at any earlier time. */
 inline borrow() {
-#ifndef BROKEN_COVER
-  covered = loan[me];
-#endif
-  cover[me] = covered;
-  d_step { was_lent = loan[me]; loan[me] = true }
-  if
-  :: was_lent -> d_step { assert(!freed); references++ }
-  :: else
-  fi;
-  d_step { was_lent = cover[me]; cover[me] = false }
-  if
-  :: covered && !was_lent -> release()
-  :: else
-  fi;
+  loan[me] = true;
 #ifdef BROKEN_CONFIRMATION
   confirmed = true;
 #else
@@ -65,6 +52,19 @@ inline borrow() {
   if
   :: confirmed -> d_step { assert(!freed); held++; mine++ }
   :: else -> release()
+  fi
+}
+
+/* A loan of another object in the same place only keeps this one from being borrowed. */
+inline take() {
+  if
+#ifdef BROKEN_VACANCY
+  :: borrow()
+#else
+  :: !loan[me] -> borrow()
+#endif
+  :: d_step { !freed -> references++; held++; mine++ } /* through a weak reference */
+  :: skip
   fi
 }
 
@@ -77,35 +77,25 @@ inline let_go() {
 }
 
 proctype borrower(byte me) {
-  bool was_lent, covered, confirmed;
+  bool was_lent, confirmed;
   byte mine;
-  borrow();
+  take();
   if
   :: mine -> let_go()
   :: skip
   fi;
-  borrow();
+  take();
   do
   :: mine -> let_go()
   :: else -> break
   od
 }
 
-inline claim(slot) {
-  d_step { loans = loans + slot; slot = false }
-}
-
 proctype lender() {
   byte loans, thread;
   offered = false;
   for (thread : 0 .. THREADS - 1) {
-#ifdef BROKEN_ORDER
-    claim(cover[thread]);
-    claim(loan[thread])
-#else
-    claim(loan[thread]);
-    claim(cover[thread])
-#endif
+    d_step { loans = loans + loan[thread]; loan[thread] = false }
   }
   references = references + loans - BIAS;
   lower_count()

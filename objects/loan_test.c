@@ -26,7 +26,8 @@ static void close_good(void *object) {
 static const belay_type good_type =
     BELAY_TYPE(.name = "good", .size = sizeof(bool), .open = open_good, .close = close_good);
 
-static bly_offer offers[2];
+/* More than a thread has places for. */
+static bly_offer offers[BLY_COUNT(bly_this_thread()->loans) + 1];
 
 static void put_on_offer(bly_offer *offer) {
   void *good;
@@ -45,6 +46,8 @@ static void *borrow(bly_offer *offer) {
   void *good = *offer;
   return good && bly_borrow(bly_this_thread(), offer, good) ? good : NULL;
 }
+
+static bool has_loan(const void *good) { return *bly_loan_for(bly_this_thread(), good) == good; }
 
 static uint32_t count_of(void *good) { return bly_count_references(bly_header(good)); }
 
@@ -79,41 +82,44 @@ static void a_loan_is_reported_but_leaves_the_count_alone(void) {
 static void a_loan_outlasts_the_offer(void) {
   void *good = borrow(offers);
   withdraw(offers);
-  CHECK(open_count == 1 && count_of(good) == 1 && !bly_this_thread()->loan);
+  CHECK(open_count == 1 && count_of(good) == 1 && !has_loan(good));
   belay_release(good);
 }
 
 static void a_handle_that_is_no_longer_on_offer_is_not_touched(void) {
   void *freed = offers[0];
   withdraw(offers);
-  CHECK(!bly_borrow(bly_this_thread(), offers, freed) && !bly_this_thread()->loan);
+  CHECK(!bly_borrow(bly_this_thread(), offers, freed) && !has_loan(freed));
 }
 
-static void a_second_loan_counts_the_first(void) {
-  put_on_offer(&offers[1]);
-  void *first = borrow(offers), *again = borrow(offers), *other = borrow(&offers[1]);
-  CHECK(count_of(first) == 3 && count_of(other) == 2);
-  withdraw(offers);
-  withdraw(&offers[1]);
-  belay_release(first);
-  belay_release(other);
-  CHECK(open_count == 1);
-  belay_release(again);
+static void a_place_that_is_taken_refuses_a_loan(void) {
+  void *goods[BLY_COUNT(offers)];
+  size_t lent = 0;
+  for (size_t i = 1; i < BLY_COUNT(offers); i++) put_on_offer(&offers[i]);
+  for (size_t i = 0; i < BLY_COUNT(offers); i++) {
+    goods[i] = borrow(&offers[i]);
+    lent += goods[i] != NULL;
+    CHECK(!borrow(&offers[i]));
+  }
+  for (size_t i = 0; i < BLY_COUNT(offers); i++) withdraw(&offers[i]);
+  CHECK(lent > 1 && lent < BLY_COUNT(offers) && (size_t)open_count == lent);
+  for (size_t i = 0; i < BLY_COUNT(offers); i++) belay_release(goods[i]);
 }
 
 static void another_thread_may_release_a_loan(void) {
-  for (int i = 0; i < 3; i++) on_another_thread(release, borrow(offers));
-  CHECK(open_count == 1 && count_of(offers[0]) == 1);
+  void *good = borrow(offers);
+  on_another_thread(release, good);
+  CHECK(open_count == 1 && count_of(good) == 1);
   withdraw(offers);
+  CHECK(!has_loan(good));
 }
 
-static void a_loan_outlasts_its_thread_and_passes_to_the_next(void) {
-  void *first = on_another_thread(borrow_and_end, offers);
-  void *second = on_another_thread(borrow_and_end, offers);
+static void a_loan_outlasts_its_thread_and_keeps_its_place_under_the_next(void) {
+  void *good = on_another_thread(borrow_and_end, offers);
+  CHECK(good && !on_another_thread(borrow_and_end, offers));
   withdraw(offers);
-  belay_release(first);
   CHECK(open_count == 1);
-  belay_release(second);
+  belay_release(good);
 }
 
 static void a_release_too_many_frees_nothing(void) {
@@ -124,19 +130,10 @@ static void a_release_too_many_frees_nothing(void) {
   CHECK(open_count == 1 && !belay_close(good));
 }
 
-/* Its thread is held up, or has called `exit` from a signal handler. */
-static void a_recall_counts_a_loan_that_is_being_settled_and_does_not_wait(void) {
-  void *good = offers[0];
-  bly_this_thread()->cover = good;
-  withdraw(offers);
-  CHECK(open_count == 1 && count_of(good) == 1 && !bly_this_thread()->cover);
-  belay_release(good);
-}
-
 static void a_child_may_release_its_parents_loan_and_take_its_own(void) {
   void *good = borrow(offers);
   if (fork() == 0) {
-    CHECK(!bly_this_thread()->loan);
+    CHECK(!has_loan(good));
     belay_release(good);
     put_on_offer(&offers[1]);
     belay_release(borrow(&offers[1]));
@@ -149,6 +146,7 @@ static void a_child_may_release_its_parents_loan_and_take_its_own(void) {
   withdraw(offers);
 }
 
+enum { CONTESTED = 3 };
 static _Atomic(void *) handed_on;
 static atomic_long borrowed;
 static atomic_bool is_over;
@@ -157,7 +155,7 @@ static void *borrow_until_over(void *unused) {
   take_a_record();
   void *kept = NULL;
   for (unsigned turn = 0; !is_over; turn++) {
-    void *good = borrow(offers);
+    void *good = borrow(&offers[turn / 4 % CONTESTED]);
     if (!good) continue;
     CHECK(*(bool *)good && (!kept || *(bool *)kept));
     borrowed++;
@@ -171,17 +169,18 @@ static void *borrow_until_over(void *unused) {
 
 static void borrowers_race_with_recalls(void) {
   pthread_t crowd[3];
+  for (size_t i = 1; i < CONTESTED; i++) put_on_offer(&offers[i]);
   for (size_t i = 0; i < BLY_COUNT(crowd); i++) {
     CHECK(!pthread_create(&crowd[i], NULL, borrow_until_over, NULL));
   }
   for (int round = 0; round < 50000 || borrowed < 50000; round++) {
-    withdraw(offers);
-    put_on_offer(offers);
+    withdraw(&offers[round % CONTESTED]);
+    put_on_offer(&offers[round % CONTESTED]);
   }
   is_over = true;
   for (size_t i = 0; i < BLY_COUNT(crowd); i++) CHECK(!pthread_join(crowd[i], NULL));
   belay_release(handed_on);
-  withdraw(offers);
+  for (size_t i = 0; i < CONTESTED; i++) withdraw(&offers[i]);
 }
 
 int main(void) {
@@ -189,15 +188,13 @@ int main(void) {
       a_loan_is_reported_but_leaves_the_count_alone,
       a_loan_outlasts_the_offer,
       a_handle_that_is_no_longer_on_offer_is_not_touched,
-      a_second_loan_counts_the_first,
+      a_place_that_is_taken_refuses_a_loan,
       another_thread_may_release_a_loan,
-      a_loan_outlasts_its_thread_and_passes_to_the_next,
+      a_loan_outlasts_its_thread_and_keeps_its_place_under_the_next,
       a_release_too_many_frees_nothing,
-      a_recall_counts_a_loan_that_is_being_settled_and_does_not_wait,
       a_child_may_release_its_parents_loan_and_take_its_own,
       borrowers_race_with_recalls,
   };
-  belay_set_deadline(1); /* no loan depends on it */
   for (size_t i = 0; i < BLY_COUNT(cases); i++) {
     fprintf(stderr, "case %zu\n", i);
     put_on_offer(offers);

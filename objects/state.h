@@ -138,6 +138,7 @@ _Static_assert(offsetof(bly_object, owner) + sizeof(void *) == sizeof(bly_object
 
 /* What a forced close must know of other threads. Records are reused and never freed. */
 typedef _Atomic(const bly_object *) bly_gate_slot;
+typedef _Atomic(void *) bly_loan;
 typedef struct bly_thread {
   /* Only its thread writes these; `slots` and `capacity` under the registry's lock. */
   bly_gate_slot *slots; /* what it has entered; NULL from `depth` on */
@@ -145,11 +146,11 @@ typedef struct bly_thread {
   bly_object *released_inside; /* last releases that wait for it to leave the gate */
   bly_object *spare;           /* a block for its next object; it outlasts the thread */
 
-  _Atomic(void *) loan, cover; /* see loan.h; they outlast the thread */
-  struct bly_thread *next;     /* immutable, as is `index` */
+  struct bly_thread *next; /* immutable, as is `index` */
   uint32_t index;
   bool in_use; /* guarded by the registry's lock */
   bly_gate_slot first_slots[16];
+  bly_loan loans[32];           /* see loan.h; they outlast the thread */
   char padding[BLY_CACHE_LINE]; /* keeps the next block off the slots' cache lines */
 } bly_thread;
 
