@@ -59,6 +59,10 @@ def handle_rows() -> Iterator[tuple[str, Row]]:
                 peers.append(Peer(entrant("mutex", "hit", threads, keys), 8))
             yield f"hit/{spread}/{crowd}", Row(entrant("belay", "hit", threads, keys), peers)
 
+    for crowd, threads in crowds.items():
+        peers = [Peer(entrant("rocksdb", "twice", threads))]
+        yield f"hit/twice/{crowd}", Row(entrant("belay", "twice", threads), peers)
+
 
 def relay_type(shape: tuple[int, ...]) -> str:
     return f"Tensor[({', '.join(map(str, shape))}), float32]"

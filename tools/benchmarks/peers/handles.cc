@@ -198,7 +198,7 @@ void create_gobject(const Setting &setting) {
 // ---- Caches ----
 //
 // Each contestant has `insert`, which gives the address of the key's value, and `hit`, which pins
-// the entry, takes that address and lets go.
+// the entry, takes that address and lets go. With `Twice`, it hits the key again in between.
 
 struct Key {
   explicit Key(uint64_t number) : words{number * 0x9E3779B97F4A7C15u, number} {}
@@ -222,10 +222,11 @@ class BelayCache {
     return value;
   }
 
+  template <bool Twice = false>
   void *hit(const Key &key) {
     belay_cache_entry *entry;
     if (belay_cache_get(cache_, &key, sizeof key, nullptr, nullptr, &entry)) return nullptr;
-    void *value = belay_cache_entry_value(entry);
+    void *value = Twice ? hit(key) : belay_cache_entry_value(entry);
     belay_release(entry);
     return value;
   }
@@ -242,10 +243,11 @@ class ClockCache {
     return value;
   }
 
+  template <bool Twice = false>
   void *hit(const Key &key) {
     rocksdb::Cache::Handle *handle = cache_->Lookup({key.bytes(), sizeof key});
     if (!handle) return nullptr;
-    void *value = cache_->Value(handle);
+    void *value = Twice ? hit(key) : cache_->Value(handle);
     cache_->Release(handle);
     return value;
   }
@@ -318,16 +320,31 @@ void hit(const Setting &setting) {
   });
 }
 
+template <typename Cache>
+void hit_twice(const Setting &setting) {
+  Cache cache;
+  serve(setting, [&cache, expected = cache.insert(Key(0))](uint32_t) {
+    return cache.template hit<true>(Key(0)) == expected;
+  });
+}
+
 }  // namespace
 
 int main(int argc, char **argv) {
   const std::map<std::string, void (*)(const Setting &)> contestants = {
-      {"retain belay", retain_belay},     {"retain shared_ptr", retain_shared_ptr},
-      {"retain atomics", retain_atomics}, {"enter belay", enter_belay},
-      {"enter alone", enter_alone},       {"enter apart", enter_apart},
-      {"create belay", create_belay},     {"create gobject", create_gobject},
-      {"hit belay", hit<BelayCache>},     {"hit rocksdb", hit<ClockCache>},
+      {"retain belay", retain_belay},
+      {"retain shared_ptr", retain_shared_ptr},
+      {"retain atomics", retain_atomics},
+      {"enter belay", enter_belay},
+      {"enter alone", enter_alone},
+      {"enter apart", enter_apart},
+      {"create belay", create_belay},
+      {"create gobject", create_gobject},
+      {"hit belay", hit<BelayCache>},
+      {"hit rocksdb", hit<ClockCache>},
       {"hit mutex", hit<MutexCache>},
+      {"twice belay", hit_twice<BelayCache>},
+      {"twice rocksdb", hit_twice<ClockCache>},
   };
   REQUIRE(argc >= 4);
   auto found = contestants.find(std::string(argv[1]) + " " + argv[2]);
