@@ -406,9 +406,10 @@ static belay_cache_entry *take_offer(belay_cache *cache, bly_offer *offer, bly_b
   bly_thread *thread = bly_this_thread();
   if (BLY_RARELY(!entry || !thread || bly_tracing() || !bly_is_open(cache))) return NULL;
   bly_reader *reader = bly_epoch_find_reader(&cache->index->epoch, thread->index);
-  if (BLY_RARELY(!reader) || !bly_borrow(thread, offer, entry)) return NULL;
+  if (BLY_RARELY(!reader) || !bly_borrow(thread, &cache->index->shortcuts, offer, entry))
+    return NULL;
   if (!bly_is_open(entry) || !has_plain_key(entry, key)) {
-    bly_cancel_loan(thread, entry);
+    belay_release(entry);
     return NULL;
   }
   bly_recency_touch(&cache->index->recency, &entry->stamp);
@@ -417,7 +418,8 @@ static belay_cache_entry *take_offer(belay_cache *cache, bly_offer *offer, bly_b
 }
 
 /* The common request, a hit on a plain key, by the short cut. After NULL, `fetch` starts afresh. It
- * needs no gate: all that it reads outlasts a close. */
+ * needs no gate: all that it reads outlasts a close, and the only callbacks that it can run are
+ * those that an eviction on another thread could as well be running. */
 static belay_cache_entry *hit_quickly(belay_cache *cache, bly_bytes key, bool tries_all) {
   if (!bly_is_of_type(cache, &bly_cache_type) || BLY_RARELY(!key.data)) return NULL;
   uint64_t hash = bly_index_shortcut_hash(cache->index, key);

@@ -52,5 +52,5 @@ void bly_shortcut_remove(bly_shortcuts *shortcuts, void *handle) {
   if (!bly_may_lend()) return;
   shortcuts->count--;
   replace(shortcuts, handle, NULL);
-  bly_recall(handle);
+  bly_recall(shortcuts, handle);
 }

@@ -9,7 +9,7 @@
 #include "objects/testing/probe.h"
 
 static bool is_on_loan(const belay_cache_entry *entry) {
-  return entry && *bly_loan_for(bly_this_thread(), entry) == entry;
+  return entry && bly_loan_for(bly_this_thread(), entry)->handle == entry;
 }
 
 static belay_cache_entry *borrow(belay_cache *cache, int number) {

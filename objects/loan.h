@@ -25,44 +25,54 @@ static inline bool bly_may_lend(void) {
   return !atomic_load_explicit(&bly_the.checking, memory_order_relaxed);
 }
 
-/* These alternate, and the lender keeps its reference until after the second. Withdrawing must be
- * sequentially consistent. Neither waits, takes a lock or runs a callback. */
+/* One thread at a time calls these, in turns, and keeps its reference until after the second.
+ * Withdrawing must be sequentially consistent. Neither waits, takes a lock or runs a callback.
+ * `lender` is an address that only this lender uses: a borrower's stale handle may be that of a
+ * newer object, and must not hold up one that the borrower has nothing to do with. */
 void bly_lend(void *handle);
-void bly_recall(void *handle);
+void bly_recall(const void *lender, void *handle);
 
 /* Where a lender publishes a handle, or NULL. It must outlast every borrower's use of it. */
 typedef _Atomic(void *) bly_offer;
 
-/* Gives up a loan or a reference, whichever it has become. */
-BLY_COLD void bly_cancel_loan(bly_thread *thread, void *handle);
-
-/* The one place where a thread can note this handle. */
 static inline bly_loan *bly_loan_for(bly_thread *thread, const void *handle) {
-  return &thread->loans[(uintptr_t)handle / BLY_CACHE_LINE % BLY_COUNT(thread->loans)];
+  return &thread->loans[(uintptr_t)handle / BLY_CACHE_LINE % BLY_LOAN_GROUPS];
 }
 
-/* Takes up a handle that was on offer a moment ago, and may be freed by now. True if it still is on
- * offer and its place was vacant: the caller then has a reference. In a race with a recall, this
- * may make the last release, which the recalling thread could as well have made. */
-static inline bool bly_borrow(bly_thread *thread, bly_offer *offer, void *handle) {
-  bly_loan *loan = bly_loan_for(thread, handle);
-  /* An earlier loan stays until it is returned or recalled. It cannot move to its object's count:
-   * it may have been handed on and released, and then nothing here keeps that object. */
-  if (BLY_RARELY(atomic_load_explicit(loan, memory_order_relaxed))) return false;
-  atomic_store(loan, handle);
-  if (atomic_load(offer) == handle) return true;
-  bly_cancel_loan(thread, handle);
+/* Gives up a loan or a reference, whichever it has become. */
+BLY_APART void bly_end_loan(bly_loan *loan, void *handle);
+
+static inline bool bly_begin_loan(bly_loan *loan, const void *lender, bly_offer *offer,
+                                  void *handle) {
+  /* Releases the end of the last loan to a recall that sees this lender and looks no further. */
+  atomic_store_explicit(&loan->lender, lender, memory_order_release);
+  atomic_store(&loan->handle, handle);
+  if (BLY_USUALLY(atomic_load(offer) == handle)) return true;
+  bly_end_loan(loan, handle);
   return false;
+}
+
+BLY_APART bool bly_borrow_and_count(bly_thread *thread, const void *lender, bly_offer *offer,
+                                    void *handle);
+
+/* Takes up a handle that was on offer a moment ago, and may be freed by now. True if it still is on
+ * offer: the caller then has a reference. In a race with the same lender's recall, this may make
+ * the last release, which the recalling thread could as well have made. */
+static inline bool bly_borrow(bly_thread *thread, const void *lender, bly_offer *offer,
+                              void *handle) {
+  bly_loan *loan = bly_loan_for(thread, handle);
+  return BLY_RARELY(atomic_load_explicit(&loan->handle, memory_order_relaxed))
+             ? bly_borrow_and_count(thread, lender, offer, handle)
+             : bly_begin_loan(loan, lender, offer, handle);
 }
 
 /* For belay_release. False if this thread has no loan of the handle. */
 static inline bool bly_return_loan(bly_thread *thread, const void *handle) {
   if (BLY_RARELY(!thread)) return false;
-  bly_loan *loan = bly_loan_for(thread, handle);
-  /* Acquires a recall: it may have counted a stale handle as a newer object at that address. */
-  if (BLY_RARELY(atomic_load_explicit(loan, memory_order_acquire) != handle)) return false;
-  /* Orders this thread's use before the recall, and so before the close. */
-  return BLY_USUALLY(atomic_exchange(loan, NULL));
+  _Atomic(void *) *noted = &bly_loan_for(thread, handle)->handle;
+  /* The exchange orders this thread's use before the recall, and so before the close. */
+  return BLY_USUALLY(atomic_load_explicit(noted, memory_order_acquire) == handle &&
+                     atomic_exchange(noted, NULL));
 }
 
 /* For reports: the count, with the loans and without the bias. */

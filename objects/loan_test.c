@@ -27,7 +27,7 @@ static const belay_type good_type =
     BELAY_TYPE(.name = "good", .size = sizeof(bool), .open = open_good, .close = close_good);
 
 /* More than a thread has places for. */
-static bly_offer offers[BLY_COUNT(bly_this_thread()->loans) + 1];
+static bly_offer offers[BLY_LOAN_GROUPS + 1]; /* their address stands for their lender */
 
 static void put_on_offer(bly_offer *offer) {
   void *good;
@@ -38,16 +38,18 @@ static void put_on_offer(bly_offer *offer) {
 
 static void withdraw(bly_offer *offer) {
   void *good = atomic_exchange(offer, NULL);
-  bly_recall(good);
+  bly_recall(offers, good);
   belay_release(good);
 }
 
 static void *borrow(bly_offer *offer) {
   void *good = *offer;
-  return good && bly_borrow(bly_this_thread(), offer, good) ? good : NULL;
+  return good && bly_borrow(bly_this_thread(), offers, offer, good) ? good : NULL;
 }
 
-static bool has_loan(const void *good) { return *bly_loan_for(bly_this_thread(), good) == good; }
+static bool has_loan(const void *good) {
+  return bly_loan_for(bly_this_thread(), good)->handle == good;
+}
 
 static uint32_t count_of(void *good) { return bly_count_references(bly_header(good)); }
 
@@ -70,6 +72,11 @@ static void *borrow_and_end(void *offer) {
   return borrow(offer);
 }
 
+static void *withdraw_and_end(void *offer) {
+  withdraw(offer);
+  return NULL;
+}
+
 static void a_loan_is_reported_but_leaves_the_count_alone(void) {
   uint32_t before = bly_header(offers[0])->references;
   void *good = borrow(offers);
@@ -89,20 +96,35 @@ static void a_loan_outlasts_the_offer(void) {
 static void a_handle_that_is_no_longer_on_offer_is_not_touched(void) {
   void *freed = offers[0];
   withdraw(offers);
-  CHECK(!bly_borrow(bly_this_thread(), offers, freed) && !has_loan(freed));
+  CHECK(!bly_borrow(bly_this_thread(), offers, offers, freed) && !has_loan(freed));
 }
 
-static void a_place_that_is_taken_refuses_a_loan(void) {
+/* As when a borrower was held up while its handle's memory went to another lender's object. */
+static void a_recall_passes_over_what_was_asked_of_another_lender(void) {
+  void *good = offers[0];
+  bly_loan *loan = bly_loan_for(bly_this_thread(), good);
+  loan->lender = &open_count;
+  loan->handle = good;
+  on_another_thread(withdraw_and_end, offers);
+  CHECK(open_count == 0);
+  bly_end_loan(loan, good);
+}
+
+static void a_borrower_whose_place_is_taken_gets_a_counted_reference(void) {
   void *goods[BLY_COUNT(offers)];
   size_t lent = 0;
   for (size_t i = 1; i < BLY_COUNT(offers); i++) put_on_offer(&offers[i]);
   for (size_t i = 0; i < BLY_COUNT(offers); i++) {
     goods[i] = borrow(&offers[i]);
-    lent += goods[i] != NULL;
-    CHECK(!borrow(&offers[i]));
+    lent += has_loan(goods[i]);
+    CHECK(borrow(&offers[i]) == offers[i] && count_of(goods[i]) == 3);
   }
-  for (size_t i = 0; i < BLY_COUNT(offers); i++) withdraw(&offers[i]);
-  CHECK(lent > 1 && lent < BLY_COUNT(offers) && (size_t)open_count == lent);
+  CHECK(lent > 1 && lent < BLY_COUNT(offers));
+  for (size_t i = 0; i < BLY_COUNT(offers); i++) {
+    withdraw(&offers[i]);
+    belay_release(goods[i]);
+  }
+  CHECK((size_t)open_count == BLY_COUNT(offers));
   for (size_t i = 0; i < BLY_COUNT(offers); i++) belay_release(goods[i]);
 }
 
@@ -116,8 +138,9 @@ static void another_thread_may_release_a_loan(void) {
 
 static void a_loan_outlasts_its_thread_and_keeps_its_place_under_the_next(void) {
   void *good = on_another_thread(borrow_and_end, offers);
-  CHECK(good && !on_another_thread(borrow_and_end, offers));
+  CHECK(on_another_thread(borrow_and_end, offers) == good);
   withdraw(offers);
+  belay_release(good);
   CHECK(open_count == 1);
   belay_release(good);
 }
@@ -136,7 +159,9 @@ static void a_child_may_release_its_parents_loan_and_take_its_own(void) {
     CHECK(!has_loan(good));
     belay_release(good);
     put_on_offer(&offers[1]);
-    belay_release(borrow(&offers[1]));
+    void *own = borrow(&offers[1]);
+    CHECK(own && has_loan(own));
+    belay_release(own);
     withdraw(&offers[1]);
     _Exit(open_count == 1 ? 0 : 1);
   }
@@ -188,7 +213,8 @@ int main(void) {
       a_loan_is_reported_but_leaves_the_count_alone,
       a_loan_outlasts_the_offer,
       a_handle_that_is_no_longer_on_offer_is_not_touched,
-      a_place_that_is_taken_refuses_a_loan,
+      a_recall_passes_over_what_was_asked_of_another_lender,
+      a_borrower_whose_place_is_taken_gets_a_counted_reference,
       another_thread_may_release_a_loan,
       a_loan_outlasts_its_thread_and_keeps_its_place_under_the_next,
       a_release_too_many_frees_nothing,

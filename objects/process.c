@@ -125,8 +125,8 @@ void bly_after_fork(bool in_child) {
     bly_the.finalizers = 0;
     bly_the.closers = NULL;
     for (bly_thread *thread = bly_the.threads; thread; thread = thread->next) {
-      /* A loan may be unconfirmed, with no thread left to see to it. */
-      for (size_t i = 0; i < BLY_COUNT(thread->loans); i++) thread->loans[i] = NULL;
+      /* A loan may be unconfirmed, and no inherited object is freed, so none needs one. */
+      for (size_t i = 0; i < BLY_COUNT(thread->loans); i++) thread->loans[i].handle = NULL;
       if (thread != bly_self.thread) bly_thread_reset(thread);
     }
     bly_cleanups_after_fork();

@@ -136,9 +136,15 @@ _Static_assert(sizeof(bly_object) <= 96, "the header has grown");
 _Static_assert(offsetof(bly_object, owner) + sizeof(void *) == sizeof(bly_object),
                "the owner must be the word before the handle");
 
+/* See loan.h. A thread has a place for each group of addresses, and one for a passing loan. */
+typedef struct bly_loan {
+  _Atomic(void *) handle; /* NULL if the place is vacant */
+  _Atomic(const void *) lender;
+} bly_loan;
+enum { BLY_LOAN_GROUPS = 32, BLY_PASSING_LOAN = BLY_LOAN_GROUPS };
+
 /* What a forced close must know of other threads. Records are reused and never freed. */
 typedef _Atomic(const bly_object *) bly_gate_slot;
-typedef _Atomic(void *) bly_loan;
 typedef struct bly_thread {
   /* Only its thread writes these; `slots` and `capacity` under the registry's lock. */
   bly_gate_slot *slots; /* what it has entered; NULL from `depth` on */
@@ -150,8 +156,8 @@ typedef struct bly_thread {
   uint32_t index;
   bool in_use; /* guarded by the registry's lock */
   bly_gate_slot first_slots[16];
-  bly_loan loans[32];           /* see loan.h; they outlast the thread */
-  char padding[BLY_CACHE_LINE]; /* keeps the next block off the slots' cache lines */
+  bly_loan loans[BLY_LOAN_GROUPS + 1]; /* they outlast the thread */
+  char padding[BLY_CACHE_LINE];        /* keeps the next block off the slots' cache lines */
 } bly_thread;
 
 /* A close or wake callback that this thread is running. */
