@@ -181,10 +181,9 @@ belay_status bly_entry_create(bly_index *index, const bly_key *key,
   bly_free(dependencies);
   if (status) return status;
   choose_part(*out, BELAY_CACHE_MAIN);
-  if (bly_is_brief(key->prefix)) {
-    (*out)->brief_size = (uint8_t)key->prefix.size;
-    (*out)->brief = bly_brief_of(key->prefix);
-  }
+  bool is_short = key->prefix.size <= BLY_SHORT_KEY;
+  (*out)->short_size = is_short ? (uint8_t)key->prefix.size : UINT8_MAX;
+  if (is_short) bly_bytes_place(&(char *){(*out)->short_key}, key->prefix);
   return BELAY_OK;
 }
 

@@ -392,10 +392,12 @@ BLY_APART static belay_status fetch(belay_cache *cache, const belay_cache_reques
 }
 
 static bool has_plain_key(const belay_cache_entry *entry, bly_bytes key) {
-  if (!bly_is_brief(key)) return bly_bytes_equal(entry->body->route.key.prefix, key);
-  bly_brief_key wanted = bly_brief_of(key);
-  return entry->brief_size == key.size && entry->brief.head == wanted.head &&
-         entry->brief.tail == wanted.tail;
+  if (key.size > BLY_SHORT_KEY) return bly_bytes_equal(entry->body->route.key.prefix, key);
+  if (BLY_RARELY(entry->short_size != key.size)) return false;
+  bly_bytes own = {entry->short_key, key.size};
+  if (!bly_is_brief(key)) return bly_bytes_equal(own, key);
+  bly_brief_key had = bly_brief_of(own), wanted = bly_brief_of(key);
+  return had.head == wanted.head && had.tail == wanted.tail;
 }
 
 /* In a large cache most of a hit's time goes in waiting for the entry's cache line. So that is

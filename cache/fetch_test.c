@@ -143,7 +143,7 @@ TIDY_TEST(arguments, older_structs_work) {
 
 /* ---- Keys ---- */
 
-enum { LONGEST_KEY = 33 };
+enum { LONGEST_KEY = BLY_SHORT_KEY + 2 };
 
 TIDY_TEST(keys, that_all_collide_stay_apart) {
   BELAY_AUTO belay_cache *cache = make_cache(200, NULL);
@@ -154,7 +154,7 @@ TIDY_TEST(keys, that_all_collide_stay_apart) {
   cr_assert_eq(stats_of(cache).resident_entries, 200);
 }
 
-/* Keys of 8 to 16 bytes are compared in one way, and the rest in another. */
+/* How a key is compared changes at 8, 17 and 33 bytes. */
 TIDY_TEST(keys, that_collide_and_differ_only_in_size_or_at_the_end_stay_apart) {
   for (size_t size = 2; size <= LONGEST_KEY; size++) {
     BELAY_AUTO belay_cache *cache = make_cache(100, NULL);

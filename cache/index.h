@@ -20,7 +20,7 @@
 #include "cache/table.h"
 #include "objects/platform.h"
 
-enum { BLY_CACHE_PARTS = BELAY_CACHE_UNSHARDING + 1, BLY_MAX_ALIASES = 64 };
+enum { BLY_CACHE_PARTS = BELAY_CACHE_UNSHARDING + 1, BLY_MAX_ALIASES = 64, BLY_SHORT_KEY = 32 };
 
 /* A way to an entry: its own key, or an alias for one session. The weak reference keeps the entry's
  * memory, and with it the entry's own route and the prefix that aliases borrow from that. */
@@ -89,12 +89,13 @@ struct belay_cache_entry {
   void *value; /* the first program */
   bly_stamp stamp;
   atomic_bool is_marked; /* changed under the lock; for a hit it is a hint, and orders nothing */
-  uint8_t brief_size;    /* zero if the key is not brief */
-  bly_brief_key brief;
+  uint8_t short_size;    /* more than BLY_SHORT_KEY if only the body has the key */
+  char short_key[BLY_SHORT_KEY];
   void *const *programs; /* those of this reference's part */
   bly_body *body;
 };
-_Static_assert(offsetof(belay_cache_entry, programs) <= BLY_LENDABLE_LINE_SIZE,
+_Static_assert(offsetof(belay_cache_entry, short_key) + sizeof(bly_brief_key) <=
+                   BLY_LENDABLE_LINE_SIZE,
                "a hit on a brief key reads one cache line of its entry");
 
 belay_status bly_index_create(uint64_t budget, bly_index **out);

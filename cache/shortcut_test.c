@@ -87,14 +87,14 @@ Test(shortcuts, do_not_hide_a_wrong_release_from_checking_mode) {
 /* Only the short cut gives a loan. */
 TIDY_TEST(shortcuts, find_nearly_all_keys_of_any_shape_until_they_go) {
   enum { KEPT = 1000 };
-  for (size_t size = 4; size <= 20; size += 4)
+  for (size_t size = 4; size <= 36; size += 4)
     for (size_t place = 0; place < size; place += 2) {
       BELAY_AUTO belay_cache *cache = make_cache(KEPT, NULL);
       int lent = 0;
       for (int i = 0; i < 5 * KEPT; i++) {
         bool compiles = i < 3 * KEPT; /* then the last two thousand again */
         uint16_t number = (uint16_t)(compiles ? i : i - 2 * KEPT);
-        char key[20] = {0};
+        char key[36] = {0};
         memcpy(key + place, &number, sizeof number);
         BELAY_AUTO belay_cache_entry *entry = NULL;
         belay_cache_get(cache, key, size, compiles ? compile_toy : NULL,
