@@ -68,15 +68,10 @@ TIDY_TEST(shortcuts, leave_the_leak_report_as_it_would_be) {
   free(on_loan);
 }
 
-static void keep_message(void *context, belay_log_level level, const char *message) {
-  (void)level;
-  snprintf(context, BLY_ERROR_SIZE, "%s", message);
-}
-
 Test(shortcuts, do_not_hide_a_wrong_release_from_checking_mode) {
-  static char message[BLY_ERROR_SIZE];
+  static char message[KEPT_ERROR_SIZE];
   setenv("BELAY_CHECK", "1", 1);
-  belay_set_log(keep_message, message);
+  belay_set_log(keep_error, message);
   BELAY_AUTO belay_cache *cache = make_cache(10, NULL);
   touch(cache, 1, 1);
   belay_cache_entry *entry = hold(cache, 1, 1);

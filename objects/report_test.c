@@ -88,15 +88,10 @@ Test(trace, is_valid_json_after_each_event) {
   assert_error("no/such/folder");
 }
 
-static void keep_message(void *context, belay_log_level level, const char *message) {
-  cr_assert_eq(level, BELAY_LOG_ERROR);
-  snprintf(context, 200, "%s", message);
-}
-
 Test(checking, names_the_object_that_is_misused) {
-  static char message[200];
+  static char message[KEPT_ERROR_SIZE];
   setenv("BELAY_CHECK", "1", 1);
-  belay_set_log(keep_message, message);
+  belay_set_log(keep_error, message);
   probe *a = probe_create('a', NULL, NULL);
   belay_weak weak = belay_weak_create(a);
   belay_release(a);
